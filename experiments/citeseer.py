@@ -1,7 +1,7 @@
 """Classifies CiteSeer's papers on Planetoid's public split."""
 
+from pyg_sage.experiment.script import Experiment, planetoid_source
 from pyg_sage.training import Settings
-from pyg_sage.training.experiment import Experiment, planetoid_source
 
 RECIPES = {
     "best": Settings(

@@ -1,7 +1,7 @@
 """Classifies Cora's papers from 20 labels a class."""
 
+from pyg_sage.experiment.script import CoraFlags, Experiment, cora_source
 from pyg_sage.training import Settings
-from pyg_sage.training.experiment import CoraFlags, Experiment, cora_source
 
 RECIPES = {
     "best": Settings(

@@ -1,13 +1,13 @@
 """Predicts Cora's held-out citations from the dot products of embeddings."""
 
-from pyg_sage.training import Settings
-from pyg_sage.training.experiment import (
+from pyg_sage.experiment.script import (
     CoraFlags,
     Experiment,
     cora_source,
     edge_split,
     predict_links,
 )
+from pyg_sage.training import Settings
 
 RECIPES = {
     "best": Settings(

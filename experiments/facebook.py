@@ -2,8 +2,8 @@
 
 from pyg_sage.datasets import facebook
 from pyg_sage.datasets.facebook import CLASS_NAMES
+from pyg_sage.experiment.script import Experiment, Flags, Source
 from pyg_sage.training import Settings
-from pyg_sage.training.experiment import Experiment, Flags, Source
 
 RECIPES = {
     "best": Settings(

@@ -1,8 +1,8 @@
 """Finds the mines of Minesweeper, a graph whose neighbours tend to differ. Run i uses split i."""
 
 from pyg_sage.datasets import minesweeper
+from pyg_sage.experiment.script import Experiment, Flags, Source
 from pyg_sage.training import Settings
-from pyg_sage.training.experiment import Experiment, Flags, Source
 
 RECIPES = {
     "best": Settings(

@@ -1,7 +1,7 @@
 """Predicts ogbl-citation2's missing citations."""
 
+from pyg_sage.experiment.leaderboard import run_ogb
 from pyg_sage.training import Settings
-from pyg_sage.training.leaderboard import run_ogb
 
 RECIPES = {
     "strong": Settings(

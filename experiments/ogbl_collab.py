@@ -1,7 +1,7 @@
 """Predicts ogbl-collab's collaborations; a pair's papers weigh its messages."""
 
+from pyg_sage.experiment.leaderboard import run_ogb
 from pyg_sage.training import Settings
-from pyg_sage.training.leaderboard import run_ogb
 
 RECIPES = {
     "strong": Settings(

@@ -1,7 +1,7 @@
 """Classifies ogbn-arxiv's papers, over citations in both directions."""
 
+from pyg_sage.experiment.leaderboard import run_ogb
 from pyg_sage.training import Settings
-from pyg_sage.training.leaderboard import run_ogb
 
 RECIPES = {
     "strong": Settings(

@@ -1,7 +1,7 @@
 """Classifies ogbn-products' products, over co-purchases."""
 
+from pyg_sage.experiment.leaderboard import run_ogb
 from pyg_sage.training import Settings
-from pyg_sage.training.leaderboard import run_ogb
 
 RECIPES = {
     "light": Settings(fanouts=(15, 10, 5), hidden=256, dropout=0.5, epochs=20, lr=0.003),

@@ -16,8 +16,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from pyg_sage.experiment.script import command_line
 from pyg_sage.training import Settings
-from pyg_sage.training.experiment import command_line
 from pyg_sage.training.report import percent
 
 

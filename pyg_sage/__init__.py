@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_sage.kernels.buffers import release_memory
+    from pyg_sage.kernels.pool import release_memory
     from pyg_sage.nn import SAGENet, WeightedSAGEConv, link_bce_loss, link_softmax_loss
     from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 
+__version__ = "0.2.0"
 __all__ = [
     "LinkNeighborLoader",
     "NeighborLoader",
@@ -20,7 +21,7 @@ __all__ = [
 _HOMES = {
     "LinkNeighborLoader": "sampling",
     "NeighborLoader": "sampling",
-    "release_memory": "kernels.buffers",
+    "release_memory": "kernels.pool",
 }
 
 

@@ -7,8 +7,8 @@ from pyg_sage.datasets.minesweeper import minesweeper
 from pyg_sage.datasets.ogb import ogb_evaluator, ogb_links, ogb_nodes, ogb_version
 from pyg_sage.datasets.planetoid import planetoid
 from pyg_sage.datasets.splits import random_split, split_edges
-from pyg_sage.datasets.store import open_store, write_store
 from pyg_sage.datasets.synthetic import synthetic_graph
+from pyg_sage.graph.store import open_store, write_store
 
 __all__ = [
     "CLASS_NAMES",

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.datasets.attributes import take_apart
 from pyg_sage.datasets.links import LinkData, Pairs
-from pyg_sage.datasets.pair_keys import contains, distinct, pack, unlinked_pairs, unpack
+from pyg_sage.graph.attributes import take_apart
+from pyg_sage.graph.pair_keys import contains, distinct, pack, unlinked_pairs, unpack
 
 
 def random_split(

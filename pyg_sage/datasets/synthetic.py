@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from pyg_sage.datasets.pair_keys import Keys, distinct, pack, unpack
+from pyg_sage.graph.pair_keys import Keys, distinct, pack, unpack
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size, SparseTensor
 from torch_geometric.utils import is_sparse, is_torch_sparse_tensor, scatter
 
-from pyg_sage.graph import sparse_edges
-from pyg_sage.nn.autograd import is_eager
-from pyg_sage.nn.block import Block, edge_weights, sparse_weights
-from pyg_sage.nn.dense import l2_normalize
-from pyg_sage.nn.fused import FusedLayer
-from pyg_sage.nn.sparse import dense_or_csr, to_dense
+from pyg_sage.graph.block import Block, edge_weights, sparse_weights
+from pyg_sage.graph.csr import sparse_edges
+from pyg_sage.nn._fused.autograd import is_eager
+from pyg_sage.nn._fused.dense import l2_normalize
+from pyg_sage.nn._fused.layer import FusedLayer
+from pyg_sage.nn._fused.sparse import dense_or_csr, to_dense
 
 Activation = str | Callable[[Tensor], Tensor] | None
 

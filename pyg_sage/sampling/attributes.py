@@ -13,8 +13,8 @@ from torch_geometric.sampler import SamplerOutput
 from torch_geometric.typing import SparseTensor, TensorFrame
 
 from pyg_sage.graph import CompressedData, Graph, check_ids
-from pyg_sage.kernels.buffers import empty
-from pyg_sage.kernels.gather import gather_csr_rows, gather_rows
+from pyg_sage.kernels.cpu.gather import gather_csr_rows, gather_rows
+from pyg_sage.kernels.pool import empty
 from pyg_sage.sampling.sample import Sample
 from pyg_sage.sampling.sampler import NeighborSampler
 

@@ -12,8 +12,8 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, Sequential
 from torch_geometric.data import Data
 from torch_geometric.sampler.base import DataType
 
-from pyg_sage.kernels.random import new_key, permutation_slice
-from pyg_sage.kernels.runtime import Array
+from pyg_sage.kernels.cpu.random import new_key, permutation_slice
+from pyg_sage.kernels.cpu.runtime import Array
 from pyg_sage.sampling.attributes import Attributes
 from pyg_sage.sampling.sample import Sample
 from pyg_sage.sampling.sampler import NeighborSampler

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_sage.graph import Graph, note_sampled
-from pyg_sage.kernels import triton_sampling
+from pyg_sage.graph.csr import Graph, note_sampled
+from pyg_sage.kernels.cuda import sampling as triton_sampling
 from pyg_sage.sampling.sample import Hide, Sample
 from pyg_sage.sampling.weights import NodeDistribution
 

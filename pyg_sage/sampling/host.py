@@ -8,10 +8,10 @@ from torch import Tensor
 from torch_geometric.sampler.base import SubgraphType
 
 from pyg_sage.graph import Graph
-from pyg_sage.kernels import csr, neighbors, random, rejection, search
-from pyg_sage.kernels.buffers import empty_array
-from pyg_sage.kernels.relabel import Labels, TreeLabels
-from pyg_sage.kernels.runtime import Array, array
+from pyg_sage.kernels.cpu import csr, neighbors, random, rejection, search
+from pyg_sage.kernels.cpu.relabel import Labels, TreeLabels
+from pyg_sage.kernels.cpu.runtime import Array, array
+from pyg_sage.kernels.pool import empty_array
 from pyg_sage.sampling.sample import Hide, Sample
 from pyg_sage.sampling.weights import NodeDistribution
 

@@ -11,7 +11,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.sampler.base import SubgraphType
 
 from pyg_sage.graph import CompressedData, Graph, check_ids
-from pyg_sage.kernels.buffers import empty
+from pyg_sage.kernels.pool import empty
 from pyg_sage.sampling.base import NativeLoader, needs_pyg, require_extension, resolve_subgraph_type
 from pyg_sage.sampling.host import HostBackend
 from pyg_sage.sampling.negatives import Negatives

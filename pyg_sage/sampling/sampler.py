@@ -10,8 +10,8 @@ from torch_geometric.sampler import BaseSampler, NodeSamplerInput, NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
 from pyg_sage.graph import Graph, check_ids
+from pyg_sage.kernels.cpu.random import new_key
 from pyg_sage.kernels.devices import runs_triton
-from pyg_sage.kernels.random import new_key
 from pyg_sage.sampling.host import HostBackend
 from pyg_sage.sampling.sample import Hide, Sample
 from pyg_sage.sampling.weights import check_weights

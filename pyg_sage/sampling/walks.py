@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from pyg_sage.graph import Graph
-from pyg_sage.kernels.random import new_key
-from pyg_sage.kernels.walks import walk_pairs
+from pyg_sage.kernels.cpu.random import new_key
+from pyg_sage.kernels.cpu.walks import walk_pairs
 
 
 def random_walk_pairs(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_sage.kernels.random import alias_table
+from pyg_sage.kernels.cpu.random import alias_table
 
 
 def check_weights(weight: Any, count: int, name: str) -> Tensor:

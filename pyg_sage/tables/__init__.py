@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_sage.datasets.tables import TableError
+    from pyg_sage.tables.errors import TableError
     from pyg_sage.tables.folder import TableModel
     from pyg_sage.tables.learning import train
     from pyg_sage.tables.serving import embed, predict, recommend

@@ -13,13 +13,14 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet
 
-from pyg_sage.datasets.tables import Schema, Source, TableError
-from pyg_sage.datasets.tables.errors import show
-from pyg_sage.datasets.tables.writing import check_writable
 from pyg_sage.files import PathLike, atomic_path
+from pyg_sage.tables.errors import TableError, show
+from pyg_sage.tables.reading import Source
+from pyg_sage.tables.schema import Schema
 from pyg_sage.tables.scores import Scores
+from pyg_sage.tables.writing import check_writable
 from pyg_sage.training import Model, load_model
-from pyg_sage.training.saved import write_model
+from pyg_sage.training.model.saved import write_model
 
 _IDS, _DESCRIPTION, _WEIGHTS = "ids.parquet", "model.json", "weights.safetensors"
 

@@ -9,18 +9,20 @@ from typing import Any
 from torch_geometric.data import Data
 
 from pyg_sage.datasets import random_split, split_edges
-from pyg_sage.datasets.tables import Source, TableError, TableGraph, read_graph, write_table
-from pyg_sage.datasets.tables.errors import show, show_all
-from pyg_sage.datasets.tables.values import TEXT
 from pyg_sage.files import PathLike
 from pyg_sage.graph import Graph
 from pyg_sage.tables import demo
+from pyg_sage.tables.errors import TableError, show, show_all
 from pyg_sage.tables.folder import TableModel, check_apart, check_folder
+from pyg_sage.tables.loading import TableGraph, read_graph
 from pyg_sage.tables.options import TrainOptions
+from pyg_sage.tables.reading import Source
 from pyg_sage.tables.scores import Scores, link_scores, node_scores
+from pyg_sage.tables.values import TEXT
+from pyg_sage.tables.writing import write_table
 from pyg_sage.training import Execution, Report, Settings, defaults, train_links, train_nodes
-from pyg_sage.training.graphs import compress, fingerprint
-from pyg_sage.training.labels import Labels
+from pyg_sage.training.model.graphs import compress, fingerprint
+from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
 
 _HELD_SHARE, _MOST_HELD = 0.05, 100_000  # Of the links, for validation and again for the test.

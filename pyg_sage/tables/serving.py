@@ -13,26 +13,23 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from pyg_sage.datasets.tables import (
-    Source,
-    TableError,
-    TableGraph,
-    apply_schema,
+from pyg_sage.files import PathLike
+from pyg_sage.graph import Graph
+from pyg_sage.tables.errors import TableError, show
+from pyg_sage.tables.folder import TableModel, check_apart, model_files
+from pyg_sage.tables.loading import TableGraph, apply_schema, as_strings
+from pyg_sage.tables.options import ApplyOptions, RecommendOptions
+from pyg_sage.tables.ranking import best_links
+from pyg_sage.tables.reading import Source
+from pyg_sage.tables.values import TEXT, positions
+from pyg_sage.tables.writing import (
     check_output,
     embedding_table,
     prediction_table,
     recommendation_table,
     write_table,
 )
-from pyg_sage.datasets.tables.errors import show
-from pyg_sage.datasets.tables.loading import as_strings
-from pyg_sage.datasets.tables.values import TEXT, positions
-from pyg_sage.files import PathLike
-from pyg_sage.graph import Graph
-from pyg_sage.tables.folder import TableModel, check_apart, model_files
-from pyg_sage.tables.options import ApplyOptions, RecommendOptions
-from pyg_sage.tables.ranking import best_links
-from pyg_sage.training.graphs import fingerprint
+from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.world import World
 
 if TYPE_CHECKING:

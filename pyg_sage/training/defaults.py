@@ -9,10 +9,10 @@ import math
 from dataclasses import replace
 
 from pyg_sage.graph import CompressedData
-from pyg_sage.training.features import is_sparse
-from pyg_sage.training.labels import Labels
-from pyg_sage.training.links import pairs_a_step
+from pyg_sage.training.model.features import is_sparse
 from pyg_sage.training.settings import Settings
+from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.tasks.links import pairs_a_step
 
 _SEARCH_UP_TO = 2_000_000  # Nodes and edges together.
 _DIFFUSE_UP_TO = 50_000  # Nodes. Each gets a few hundred neighbours.

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.files import PathLike, atomic_path
-from pyg_sage.training.labels import Labels
 from pyg_sage.training.report import Report
+from pyg_sage.training.tasks.labels import Labels
 
 _MAP_POINTS = 1500
 _MAX_CLASSES = 20  # Rarer classes are drawn as one.

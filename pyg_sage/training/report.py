@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from pyg_sage.files import PathLike, atomic_path
-from pyg_sage.training.loop import Record
-from pyg_sage.training.model import Model
+from pyg_sage.training.engine.loop import Record
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
 

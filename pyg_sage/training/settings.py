@@ -147,3 +147,5 @@ class Execution:
     """A folder for checkpoints."""
     resume: bool = False
     """Whether to go on from the checkpoints, without repeating finished runs."""
+    restart: bool = False
+    """Whether to start afresh, and replace the checkpoints of unfinished runs."""

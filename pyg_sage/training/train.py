@@ -13,18 +13,18 @@ from torch_geometric.data.data import BaseData
 from pyg_sage.datasets.links import LinkData
 from pyg_sage.datasets.splits import split_edges
 from pyg_sage.graph import CompressedData
-from pyg_sage.kernels.buffers import release_memory
+from pyg_sage.kernels.pool import release_memory
 from pyg_sage.training import defaults
-from pyg_sage.training.graphs import compress
-from pyg_sage.training.labels import Labels
-from pyg_sage.training.links import LinkTask
-from pyg_sage.training.loop import Record, fit
+from pyg_sage.training.engine.loop import Record, fit
 from pyg_sage.training.metrics import LINK_METRICS, NODE_METRICS, Metric, resolve
-from pyg_sage.training.model import Model
-from pyg_sage.training.nodes import NodeTask
+from pyg_sage.training.model.graphs import compress
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.report import Report, percent
 from pyg_sage.training.settings import Execution, Settings
-from pyg_sage.training.task import Task
+from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.tasks.links import LinkTask
+from pyg_sage.training.tasks.nodes import NodeTask
+from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.world import World
 
 #: The settings to train with, several to choose from by validation score, or None for defaults.
@@ -132,7 +132,7 @@ def _repeat(
     report = Report("", world)
 
     def say(line: str) -> None:
-        if execution.progress and world.leads and line:
+        if execution.progress and world.is_main and line:
             print(line, file=sys.stderr)
 
     def run(seed: int, chosen: Settings, name: str) -> tuple[Model, Record]:

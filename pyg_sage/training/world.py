@@ -47,7 +47,7 @@ class World:
         return cls(device)
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the one process that prints and writes."""
         return self.rank == 0
 
@@ -69,7 +69,7 @@ class World:
                 if staged is not rows and rank != self.rank:
                     rows.copy_(staged)
 
-    def agree(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """The leader's `value`, on every rank."""
         values = [value]
         if self.size > 1:

@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from pyg_sage.nn import autograd
+from pyg_sage.nn._fused import autograd
 from pyg_sage.sampling import sampler
 
 

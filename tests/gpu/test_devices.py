@@ -12,7 +12,7 @@ from pyg_sage import LinkNeighborLoader, NeighborLoader, SAGENet
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.kernels import devices
 from pyg_sage.training import Execution, Settings, placement, train_links, train_nodes
-from pyg_sage.training.graphs import compress
+from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.world import World
 from tests.graphs import communities
 from tests.sampling.graphs import first

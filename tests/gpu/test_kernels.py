@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from pyg_sage.kernels import epilogue
-from pyg_sage.kernels.epilogue import Steps
-from pyg_sage.nn import dense as dense_module
-from pyg_sage.nn.aggregate import neighbor_sum
-from pyg_sage.nn.block import Block
-from pyg_sage.nn.dense import dense
+from pyg_sage.graph.block import Block
+from pyg_sage.kernels.cpu import epilogue
+from pyg_sage.kernels.cpu.epilogue import Steps
+from pyg_sage.nn._fused import dense as dense_module
+from pyg_sage.nn._fused.aggregate import neighbor_sum
+from pyg_sage.nn._fused.dense import dense
 
 SEED = 2**61 + 12345
 
@@ -66,7 +66,7 @@ def test_the_last_pass_with_the_cpus_dropout_mask(device, monkeypatch, case):
 
 
 def test_a_program_takes_several_tiles_in_backward(device, monkeypatch):
-    monkeypatch.setattr("pyg_sage.kernels.triton_epilogue._MAX_PROGRAMS", 2)
+    monkeypatch.setattr("pyg_sage.kernels.cuda.epilogue._MAX_PROGRAMS", 2)
     check_last_pass(device, monkeypatch, 75, 47, True, True, 0.5)
 
 
@@ -122,7 +122,7 @@ def test_the_sum(device, case):
 
 @pytest.mark.parametrize("case", SUMS[:4])
 def test_the_sum_without_atomics(device, case, deterministic, monkeypatch):
-    monkeypatch.setattr("pyg_sage.kernels.triton_aggregate.gather_sum_backward", None)
+    monkeypatch.setattr("pyg_sage.kernels.cuda.aggregate.gather_sum_backward", None)
     check_sum(device, *case)
 
 

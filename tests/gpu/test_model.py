@@ -9,9 +9,10 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from pyg_sage import NeighborLoader, SAGENet
-from pyg_sage.graph import Graph, sampled_hops
-from pyg_sage.nn import aggregate, autograd, conv, dense
-from pyg_sage.training.precision import precision
+from pyg_sage.graph.csr import Graph, sampled_hops
+from pyg_sage.nn import conv
+from pyg_sage.nn._fused import aggregate, autograd, dense
+from pyg_sage.training.engine.precision import precision
 from tests.reference import shaken
 from tests.sampling.graphs import first, random_graph
 from tests.waits import count_waits
@@ -145,7 +146,7 @@ def test_a_step_reads_no_value_and_meets_no_host_tensor(options, triton, monkeyp
     if triton:
         pytest.importorskip("triton")
         for name in "aggregate", "epilogue":
-            monkeypatch.setattr(f"pyg_sage.kernels.triton_{name}.launch", lambda *a, **k: None)
+            monkeypatch.setattr(f"pyg_sage.kernels.cuda.{name}.launch", lambda *a, **k: None)
     options = dict(options)
     weighted = options.pop("weighted", False)
     net, empty = (

@@ -14,14 +14,14 @@ from pyg_sage.training import (
     Execution,
     Settings,
     load_model,
-    loop,
     placement,
     save_model,
     train_links,
     train_nodes,
 )
-from pyg_sage.training.graphs import compress
-from pyg_sage.training.precision import precision
+from pyg_sage.training.engine import loop
+from pyg_sage.training.engine.precision import precision
+from pyg_sage.training.model.graphs import compress
 from tests.commands import torchrun
 from tests.graphs import communities, same_weights
 from tests.sampling.graphs import assert_same_epoch, random_graph

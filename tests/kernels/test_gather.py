@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from pyg_sage.kernels import gather
-from pyg_sage.kernels.gather import gather_csr_rows, gather_rows
+from pyg_sage.kernels.cpu import gather
+from pyg_sage.kernels.cpu.gather import gather_csr_rows, gather_rows
 
 
 @pytest.mark.parametrize("shape", [(9,), (9, 1), (9, 47), (9, 1433), (9, 3, 5), (9, 0)])

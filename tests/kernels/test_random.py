@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyg_sage.kernels.random import alias_table, permutation_slice, uniforms
+from pyg_sage.kernels.cpu.random import alias_table, permutation_slice, uniforms
 
 
 def splitmix(z):

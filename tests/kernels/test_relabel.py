@@ -1,7 +1,7 @@
 import numpy as np
 
-from pyg_sage.kernels.neighbors import Block
-from pyg_sage.kernels.relabel import Labels
+from pyg_sage.kernels.cpu.neighbors import Block
+from pyg_sage.kernels.cpu.relabel import Labels
 
 
 def test_the_table_forgets_each_batch_even_when_its_counter_wraps():

@@ -22,9 +22,9 @@ from triton.backends.compiler import GPUTarget
 
 sys.modules["pyg_sage"] = package = ModuleType("pyg_sage")  # Spares importing PyG.
 package.__path__ = [sys.argv[1]]
-from pyg_sage.kernels import triton_aggregate as sums
-from pyg_sage.kernels import triton_epilogue as epilogue
-from pyg_sage.kernels import triton_sampling as sampling
+from pyg_sage.kernels.cuda import aggregate as sums
+from pyg_sage.kernels.cuda import epilogue
+from pyg_sage.kernels.cuda import sampling
 
 
 def compile_only(function, grid, *args, **options):

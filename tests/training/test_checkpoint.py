@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from pyg_sage.training import Execution, Settings, checkpoint, loop, train_links, train_nodes
+from pyg_sage.training import Execution, Settings, train_links, train_nodes
+from pyg_sage.training.engine import checkpoint, loop
 from tests.graphs import communities, same_weights
 
 SMALL = Settings(

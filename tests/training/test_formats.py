@@ -9,7 +9,8 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from pyg_sage.training import Execution, Settings, load_model, loop, train_nodes
+from pyg_sage.training import Execution, Settings, load_model, train_nodes
+from pyg_sage.training.engine import loop
 
 FOLDER = Path(__file__).with_name("formats_v1")
 NODES = torch.arange(24)

@@ -5,12 +5,12 @@ import torch
 from torch_geometric.data import Data
 
 from pyg_sage.datasets import LinkData, Pairs, split_edges
+from pyg_sage.experiment.probe import linear_probe
 from pyg_sage.training import Execution, Settings, train_links
-from pyg_sage.training.graphs import compress
-from pyg_sage.training.labels import Labels
-from pyg_sage.training.links import LinkTask
 from pyg_sage.training.metrics import LINK_METRICS
-from pyg_sage.training.probe import linear_probe
+from pyg_sage.training.model.graphs import compress
+from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.tasks.links import LinkTask
 from pyg_sage.training.world import World
 from tests.graphs import communities, same_weights
 

@@ -7,10 +7,10 @@ from torch_geometric.data import Data
 
 from pyg_sage.datasets import open_store, write_store
 from pyg_sage.training import Execution, Settings, train_nodes
-from pyg_sage.training.graphs import compress
-from pyg_sage.training.labels import Labels
 from pyg_sage.training.metrics import NODE_METRICS
-from pyg_sage.training.nodes import NodeTask
+from pyg_sage.training.model.graphs import compress
+from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.world import World
 from tests.graphs import communities, same_weights
 

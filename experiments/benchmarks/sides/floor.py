@@ -8,7 +8,7 @@ from torch import Tensor
 from experiments.benchmarks.cases import Case
 from experiments.benchmarks.sides import pyg_sage
 from experiments.benchmarks.sides.base import Job
-from pyg_sage.kernels.matmul import add_weight_gradient, project, row_runs
+from pyg_sage.kernels.cpu.matmul import add_weight_gradient, project, row_runs
 
 
 def _mm(a: Tensor, weight: Tensor, z: Tensor, grad_weight: Tensor, grad_a: Tensor | None) -> None:

@@ -12,10 +12,10 @@ from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.datasets.ogb.folders import DATASETS, Dataset, fetch, is_absent
 from pyg_sage.datasets.ogb.read import read_links, read_nodes
 from pyg_sage.datasets.ogb.synthetic import synthetic_links
-from pyg_sage.datasets.store import open_store, write_store
 from pyg_sage.datasets.synthetic import check_scale, synthetic_graph
 from pyg_sage.files import PathLike, data_root
 from pyg_sage.graph import CompressedData
+from pyg_sage.graph.store import open_store, write_store
 
 _REVISION = 1  # Part of each store's name. Raise it when conversion or generation changes.
 _FIELDS = ("pos", "neg", "neg_dst")

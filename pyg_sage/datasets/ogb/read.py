@@ -13,8 +13,8 @@ from torch_geometric.utils import index_to_mask
 
 from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.datasets.ogb.folders import PARTS, Dataset
-from pyg_sage.datasets.pair_keys import distinct, pack, unpack
 from pyg_sage.graph import check_ids
+from pyg_sage.graph.pair_keys import distinct, pack, unpack
 
 
 def read_nodes(dataset: Dataset, folder: Path) -> Data:

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from pyg_sage.datasets.links import LinkData, Pairs
-from pyg_sage.datasets.pair_keys import Keys, distinct, nth_absent, pack, unlinked_pairs
 from pyg_sage.datasets.synthetic import SHAPES, synthetic_graph
+from pyg_sage.graph.pair_keys import Keys, distinct, nth_absent, pack, unlinked_pairs
 
 _SHARED_NEGATIVES = 100_000
 _MIN_SHARED_NEGATIVES = 1_000  # Hits@50 against a few dozen negatives would always be 1.

@@ -1,0 +1,127 @@
+"""The edges that one layer reads, compressed, with their weights."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import is_sparse
+
+from pyg_sage.graph.csr import Graph, Hops, sampled_hops
+
+
+def edge_weights(edge_weight: Tensor, num_edges: int) -> Tensor:
+    """Weights shaped [E] or [E, 1], as a vector."""
+    if not isinstance(edge_weight, Tensor):
+        raise ValueError("edge_weight must be a tensor or None; hop counts come after it")
+    if edge_weight.numel() != num_edges or edge_weight.dim() == 0 or len(edge_weight) != num_edges:
+        raise ValueError(
+            f"edge_weight must hold one number for each of the {num_edges} edges, "
+            f"but its shape is {list(edge_weight.shape)}"
+        )
+    return edge_weight.reshape(-1)
+
+
+def sparse_weights(values: Tensor | None, edge_weight: Tensor | None) -> Tensor | None:
+    """The weights of a sparse adjacency matrix that has these values."""
+    if values is None:
+        return edge_weight
+    if edge_weight is not None:
+        raise ValueError(
+            "a sparse matrix's values are its edge weights: do not pass edge_weight too"
+        )
+    return values
+
+
+@dataclass(eq=False)
+class Block:
+    """A `Graph` and its weights. Destination i is row i of the layer's destination features."""
+
+    graph: Graph
+    weight: Tensor | None = None  #: In the graph's order.
+    #: Set on part of a graph: the length that a sequence aggregation pads to on the whole of it.
+    max_degree: int | None = None
+    hops: Hops | None = None  #: Set on an untouched batch from the GPU's sampler.
+
+    @classmethod
+    def of(cls, edges: Any, edge_weight: Tensor | None, num_src: int, num_dst: int) -> "Block":
+        """From an `edge_index`, a sparse destination × source matrix or a `Graph`."""
+        hops = sampled_hops(edges)
+        if hops is not None and sum(hops[0]) == num_src == num_dst:
+            graph = Graph.from_sampled(edges, num_dst)
+        elif isinstance(edges, Graph):
+            graph = edges
+        elif is_sparse(edges):
+            graph, values = Graph.from_adjacency(edges, wait=False)
+            edge_weight = sparse_weights(values, edge_weight)
+        else:
+            graph = Graph.from_edges(edges, num_src, num_dst, wait=False)
+        if (graph.num_src, graph.num_dst) != (num_src, num_dst):
+            raise ValueError(
+                f"the adjacency matrix is {graph.num_dst} × {graph.num_src} (destinations × "
+                f"sources), but there are {num_dst} destination and {num_src} source nodes"
+            )
+        if edge_weight is not None:
+            edge_weight = graph.arrange(edge_weights(edge_weight, graph.num_edges))
+        return cls(graph, edge_weight, hops=hops)
+
+    def part(self, rows: slice, edges: slice, num_src: int) -> "Block":
+        """The destinations in `rows`, whose edges are `edges` and have sources below `num_src`."""
+        ptr = self.graph.ptr[rows.start : rows.stop + 1]
+        graph = Graph(ptr - edges.start if edges.start else ptr, self.graph.src[edges], num_src)
+        return Block(graph, None if self.weight is None else self.weight[edges], self.max_degree)
+
+    @cached_property
+    def transposed(self) -> Graph:
+        return self.graph.transpose()
+
+    def padded_for(self, reduce: str) -> "Block":
+        """The same block, whose parts then pad sequences as the whole of it does, if need be."""
+        if reduce != "other":
+            return self
+        return replace(
+            self, max_degree=int(self.graph.ptr.diff().max()) if self.graph.num_dst else 0
+        )
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Repeats one value a destination for each of its edges."""
+        return values.repeat_interleave(self.graph.ptr.diff(), output_size=self.graph.num_edges)
+
+    def row_sums(self, values: Tensor) -> Tensor:
+        """Sums one value an edge over each destination."""
+        if values.requires_grad:  # segment_reduce has no second derivative.
+            return values.new_zeros(self.graph.num_dst).index_add(0, self.graph.dst(), values)
+        return torch.segment_reduce(values, "sum", offsets=self.graph.ptr, unsafe=True)
+
+
+def trim(
+    block: Block, num_layers: int, nodes_per_hop: list[int], edges_per_hop: list[int] | None
+) -> list[Block]:
+    """For each layer, the first rows of a sampled batch: as many as the seeds depend on.
+
+    The rows are read off the edges themselves, so counts that a transform made stale do no harm.
+    On a GPU that would make the host wait, so counts that add up are used and asserted instead.
+    """
+    graph, rows = block.graph, int(nodes_per_hop[0])
+    if not 0 <= rows <= graph.num_dst:
+        raise ValueError(f"the hop counts name {rows} seeds in a batch of {graph.num_dst} nodes")
+    vouched = block.hops == (tuple(nodes_per_hop), tuple(edges_per_hop or ()))
+    counted = (
+        (vouched or graph.src.is_cuda)
+        and edges_per_hop is not None
+        and (sum(nodes_per_hop), sum(edges_per_hop)) == (graph.num_dst, graph.num_edges)
+    )
+    blocks = []
+    for hop in range(num_layers):
+        if counted and edges_per_hop is not None:
+            edges, sources = sum(edges_per_hop[: hop + 1]), sum(nodes_per_hop[: hop + 2])
+            if not vouched:
+                within = (graph.src[:edges] < sources).all()
+                torch._assert_async((graph.ptr[rows] == edges) & within)
+        else:
+            edges = int(graph.ptr[rows])
+            sources = max(rows, int(graph.src[:edges].max()) + 1) if edges else rows
+        blocks.append(block.part(slice(0, rows), slice(0, edges), sources))
+        rows = sources
+    return blocks[::-1]

@@ -1,0 +1,207 @@
+"""The compressed graph that the layer, the sampler and the store share, and its input checks."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
+from torch_geometric.typing import SparseTensor
+
+from pyg_sage.kernels.cpu.census import Census, census
+from pyg_sage.kernels.cpu.csr import group_by, sort_groups
+
+MAX_NODES = 2**31 - 1
+
+#: A batch's nodes and edges by hop.
+Hops = tuple[tuple[int, ...], tuple[int, ...]]
+_SAMPLED = WeakIdKeyDictionary()
+
+
+def check_ids(ids: Tensor, num_nodes: int, name: str, wait: bool = True) -> None:
+    """Raises ValueError unless `ids` holds integers in `range(num_nodes)`.
+
+    With `wait=False`, ids on a GPU are checked by a device-side assertion, as torch's own indexing
+    checks them, and the host does not wait for the answer.
+    """
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+        raise ValueError(f"{name} must hold integer node ids, but its dtype is {ids.dtype}")
+    if ids.is_cuda and not wait:
+        torch._assert_async(((ids >= 0) & (ids < num_nodes)).all())
+    elif ids.numel() > 0:
+        low, high = torch.stack(ids.aminmax()).tolist()
+        if low < 0 or high >= num_nodes:
+            raise ValueError(
+                f"{name} holds node id {low if low < 0 else high}, but there are {num_nodes} "
+                f"nodes, so ids run from 0 to {num_nodes - 1}"
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Edges grouped by destination: node i's in-neighbours are `src[ptr[i] : ptr[i + 1]]`.
+
+    Kernels trust these arrays, so build one through `from_edges`, `from_adjacency` or `of`.
+    """
+
+    ptr: Tensor  #: int64, one more than the destinations.
+    src: Tensor  #: int32, one an edge.
+    num_src: int
+    edge_id: Tensor | None = None  #: Each edge's position in the input; None for the same order.
+    rows_sorted: bool = False  #: Whether each node's in-neighbours are known to ascend.
+
+    @property
+    def num_dst(self) -> int:
+        return len(self.ptr) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.src)
+
+    @classmethod
+    def from_edges(
+        cls, edge_index: Tensor, num_src: int, num_dst: int, wait: bool = True
+    ) -> "Graph":
+        """Checks (see `check_ids`) and compresses a [2, E] tensor of sources and destinations."""
+        if isinstance(edge_index, EdgeIndex):
+            edge_index = edge_index.as_tensor()
+        if not isinstance(edge_index, Tensor):
+            raise ValueError(f"edge_index must be a tensor, not {type(edge_index).__name__}")
+        if edge_index.dim() != 2 or edge_index.size(0) != 2:
+            raise ValueError(f"edge_index must have shape [2, E], not {list(edge_index.shape)}")
+        _check_size(num_src, num_dst)
+        check_ids(edge_index[0], num_src, "edge_index", wait)
+        check_ids(edge_index[1], num_dst, "edge_index", wait)
+        ptr, src, edge_id = group_by(edge_index[1], edge_index[0], num_dst)
+        return cls(ptr, src, num_src, edge_id)
+
+    @classmethod
+    def from_sampled(cls, edge_index: Tensor, num_nodes: int) -> "Graph":
+        """Compresses edges for which `sampled_hops` vouches, with no check and no sort."""
+        src, dst = edge_index.unbind()
+        bounds = torch.arange(num_nodes + 1, device=dst.device)
+        return cls(torch.searchsorted(dst, bounds), src.int(), num_nodes)
+
+    @classmethod
+    def from_adjacency(cls, adj_t: Any, wait: bool = True) -> tuple["Graph", Tensor | None]:
+        """Compresses a sparse destination × source matrix; also returns its values, if any."""
+        num_dst, num_src = adj_t.size(0), adj_t.size(1)
+        _check_size(num_src, num_dst)
+        if isinstance(adj_t, SparseTensor):
+            ptr, src, values = adj_t.csr()
+        elif adj_t.layout == torch.sparse_csr:
+            ptr, src, values = adj_t.crow_indices(), adj_t.col_indices(), adj_t.values()
+        else:
+            edge_index, values = sparse_edges(adj_t)
+            return cls.from_edges(edge_index, num_src, num_dst, wait), values
+        check_ids(src, num_src, "adj_t", wait)
+        if values is not None and len(values) != len(src):
+            raise ValueError(f"a sparse matrix has {len(src)} indices but {len(values)} values")
+        fits = len(ptr) == num_dst + 1
+        ascends = fits and (ptr[0] == 0) & (ptr[-1] == len(src)) & (ptr.diff() >= 0).all()
+        if fits and ptr.is_cuda and not wait:
+            torch._assert_async(ascends)
+        elif not ascends:
+            raise ValueError("adj_t's row pointers must ascend from 0 to its number of entries")
+        return cls(ptr.long(), src.int(), num_src), values
+
+    @classmethod
+    def of(cls, data: Data) -> "Graph":
+        """The edges of a homogeneous `Data`, from `adjacency`, `edge_index` or `adj_t`."""
+        if isinstance(data, CompressedData):
+            return data.adjacency
+        num_nodes = data.num_nodes
+        if "edge_index" in data:
+            return cls.from_edges(data.edge_index, num_nodes, num_nodes)
+        if "adj_t" not in data:
+            raise ValueError("data has neither edge_index nor adj_t")
+        graph = cls.from_adjacency(data.adj_t)[0]
+        if graph.num_src != num_nodes or graph.num_dst != num_nodes:
+            raise ValueError(
+                f"adj_t is {graph.num_dst} × {graph.num_src}, but there are {num_nodes} nodes"
+            )
+        # Copies, since a loader outlives this check and the matrix may be edited in place.
+        return replace(graph, ptr=graph.ptr.clone(), src=graph.src.clone())
+
+    def census(self) -> Census:
+        return census(self.ptr, self.src)
+
+    def dst(self) -> Tensor:
+        """Each edge's destination, as int64."""
+        return torch.repeat_interleave(self.ptr.diff(), output_size=self.num_edges)
+
+    def edge_index(self) -> Tensor:
+        """The edges as an int64 [2, E] tensor, in this graph's order."""
+        return torch.stack([self.src.long(), self.dst()])
+
+    def arrange(self, edge_attr: Tensor) -> Tensor:
+        """An attribute of the input's edges, in this graph's order."""
+        return edge_attr if self.edge_id is None else edge_attr.index_select(0, self.edge_id)
+
+    def transpose(self) -> "Graph":
+        """The edges grouped by source; `edge_id` refers to this graph's order."""
+        ptr, dst, order = group_by(self.src, self.dst(), self.num_src)
+        return Graph(ptr, dst, self.num_dst, order)
+
+    def sort_rows(self) -> "Graph":
+        """The same graph with each node's in-neighbours ascending, for binary search."""
+        if self.rows_sorted:
+            return self
+        src, order = sort_groups(self.ptr, self.src)
+        edge_id = order if self.edge_id is None else self.edge_id.index_select(0, order)
+        return replace(self, src=src, edge_id=edge_id, rows_sorted=True)
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Graph":
+        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
+        moved: dict[str, Any] = {
+            k: v.to(device, non_blocking=non_blocking) for k, v in tensors.items()
+        }
+        return replace(self, **moved)
+
+    def cpu(self) -> "Graph":
+        """For `Data.cpu`, which passes over a value that lacks the method."""
+        return self.to("cpu")
+
+    def cuda(self, device: torch.device | str = "cuda", non_blocking: bool = False) -> "Graph":
+        """For `Data.cuda`, likewise."""
+        return self.to(device, non_blocking)
+
+
+class CompressedData(Data):
+    """A `Data` whose edges are the `Graph` in `adjacency`, in place of an `edge_index`.
+
+    Loaders and `inference` take it with no conversion; batches are plain `Data` with an
+    `edge_index`. Edge attributes are in the order that `adjacency.edge_id` refers to.
+    """
+
+    @property
+    def num_edges(self) -> int:
+        return self.adjacency.num_edges
+
+
+def note_sampled(edge_index: Tensor, nodes_per_hop: list[int], edges_per_hop: list[int]) -> None:
+    """Notes that these edges are in range, ordered by destination, and have these hop counts.
+
+    Finding that out later would make the host wait for a GPU.
+    """
+    if not edge_index.is_inference():  # Those keep no count of changes in place.
+        _SAMPLED[edge_index] = edge_index._version, (tuple(nodes_per_hop), tuple(edges_per_hop))
+
+
+def sampled_hops(edge_index: Any) -> Hops | None:
+    """The counts given to `note_sampled`, if this is that very tensor and it has not changed."""
+    noted = _SAMPLED.get(edge_index) if type(edge_index) is Tensor else None
+    return noted[1] if noted and noted[0] == edge_index._version else None
+
+
+def sparse_edges(adj_t: Tensor) -> tuple[Tensor, Tensor]:
+    """The `edge_index` and values of a torch.sparse destination × source matrix."""
+    coo = adj_t.to_sparse().coalesce()
+    return coo.indices().flip(0), coo.values()
+
+
+def _check_size(num_src: int, num_dst: int) -> None:
+    if max(num_src, num_dst) > MAX_NODES:
+        raise ValueError(f"a graph may have {MAX_NODES:,} nodes, not {max(num_src, num_dst):,}")

@@ -1,0 +1,198 @@
+"""Gathers and reduces neighbours' rows on the CPU, with no edges × channels array.
+
+Row i's neighbours are `src[ptr[i] : ptr[i + 1]]`. An absent weight or scale counts as 1.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_sage.kernels.cpu.runtime import (
+    SIMD_LANES,
+    Array,
+    array,
+    float_kernel,
+    inline,
+    optional,
+    prefetch_row,
+)
+from pyg_sage.kernels.pool import empty
+from pyg_sage.kernels.threads import num_threads, parallel
+
+_AHEAD = 16
+_PREFETCH_CHANNELS = 128
+
+
+@inline
+def _fetch_ahead(src: Array, e: int, x: Array, width: int) -> None:
+    prefetch_row(x, src[min(e + _AHEAD, len(src) - 1)], min(width + 15, _PREFETCH_CHANNELS))
+
+
+@float_kernel
+def _sum(
+    lo: int,
+    hi: int,
+    ptr: Array,
+    src: Array,
+    weight: Array,
+    scale: Array,
+    x: Array,
+    width: int,
+    added: Array,
+    appended: Array,
+    out: Array,
+) -> None:
+    weighted, one, skip = len(weight) > 0, x.dtype.type(1), np.uint64(width)
+    for i in range(lo, hi):
+        prefetch_row(out, i + 2, out.shape[1])
+        prefetch_row(appended, i + 2, appended.shape[1])
+        factor = scale[i] if len(scale) else one
+        if i < len(added):
+            for c in range(width):
+                out[i, c] = added[i, skip + np.uint64(c)]
+        else:
+            for c in range(width):
+                out[i, c] = 0
+        e, end = ptr[i], ptr[i + 1]
+        while e + 4 <= end:  # Four neighbours a pass keep four streams of loads in flight.
+            for k in range(4):
+                _fetch_ahead(src, e + k, x, width)
+            j0, j1, j2, j3 = src[e], src[e + 1], src[e + 2], src[e + 3]
+            w0 = w1 = w2 = w3 = factor
+            if weighted:
+                w0, w1 = factor * weight[e], factor * weight[e + 1]
+                w2, w3 = factor * weight[e + 2], factor * weight[e + 3]
+            for c in range(width):
+                out[i, c] += w0 * x[j0, c] + w1 * x[j1, c] + w2 * x[j2, c] + w3 * x[j3, c]
+            e += 4
+        while e < end:
+            _fetch_ahead(src, e, x, width)
+            j0, w0 = src[e], factor * weight[e] if weighted else factor
+            for c in range(width):
+                out[i, c] += w0 * x[j0, c]
+            e += 1
+        for c in range(appended.shape[1]):
+            out[i, skip + np.uint64(c)] = appended[i, c]
+
+
+def gather_sum(
+    ptr: Tensor,
+    src: Tensor,
+    weight: Tensor | None,
+    scale: Tensor | None,
+    x: Tensor,
+    width: int,
+    *,
+    added: Tensor | None = None,
+    appended: Tensor | None = None,
+) -> Tensor:
+    """Row i is `scale[i] * Σ weight[e] * x[src[e], :width]`.
+
+    The columns of `added` past `width` are added to as many rows as it has. The rows of
+    `appended` are copied beside the sums.
+    """
+    rows = len(ptr) - 1
+    out = empty(rows, width + (0 if appended is None else appended.size(1)), dtype=x.dtype)
+    parallel(
+        _sum,
+        rows,
+        (len(src) * width + out.numel()) // SIMD_LANES,
+        array(ptr),
+        array(src),
+        optional(weight, x),
+        optional(scale, x),
+        array(x),
+        width,
+        optional(added, x, 2),
+        optional(appended, x, 2),
+        out.numpy(),
+        ptr=array(ptr),
+    )
+    return out
+
+
+@float_kernel
+def _dots(lo: int, hi: int, ptr: Array, src: Array, grad: Array, x: Array, out: Array) -> None:
+    width = x.shape[1]
+    for i in range(lo, hi):
+        for e in range(ptr[i], ptr[i + 1]):
+            _fetch_ahead(src, e, x, width)
+            total, j = x.dtype.type(0), src[e]
+            for c in range(width):
+                total += grad[i, c] * x[j, c]
+            out[e] = total
+
+
+def edge_dots(ptr: Tensor, src: Tensor, grad: Tensor, x: Tensor) -> Tensor:
+    """For each edge, its source's row of `x` times the start of its destination's row of `grad`."""
+    out = empty(len(src), dtype=x.dtype)
+    arrays = array(ptr), array(src), array(grad), array(x), out.numpy()
+    parallel(_dots, len(ptr) - 1, len(src) * x.size(1) // SIMD_LANES, *arrays, ptr=arrays[0])
+    return out
+
+
+@float_kernel
+def _max(
+    lo: int, hi: int, ptr: Array, src: Array, weight: Array, x: Array, out: Array, winner: Array
+) -> None:
+    width, one = x.shape[1], x.dtype.type(1)
+    for i in range(lo, hi):
+        start = ptr[i]
+        for c in range(width):
+            out[i, c] = -np.inf if start < ptr[i + 1] else 0
+            winner[i, c] = 0
+        for e in range(start, ptr[i + 1]):
+            _fetch_ahead(src, e, x, width)
+            j, w, rank = src[e], weight[e] if len(weight) else one, np.int32(e - start)
+            for c in range(width):
+                message, best = w * x[j, c], out[i, c]
+                wins = (message > best) | (message != message)
+                out[i, c] = message if wins else best
+                winner[i, c] = rank if wins else winner[i, c]
+
+
+def gather_max(ptr: Tensor, src: Tensor, weight: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's largest weighted message by channel (0 for none), and which neighbour sent it."""
+    shape = len(ptr) - 1, x.size(1)
+    out, winner = empty(*shape, dtype=x.dtype), empty(*shape, dtype=torch.int32)
+    arrays = array(ptr), array(src), optional(weight, x), array(x), out.numpy(), winner.numpy()
+    parallel(_max, shape[0], (len(src) + shape[0]) * shape[1] // SIMD_LANES, *arrays, ptr=arrays[0])
+    return out, winner
+
+
+@float_kernel
+def _max_backward(
+    lo: int,
+    hi: int,
+    ptr: Array,
+    src: Array,
+    weight: Array,
+    x: Array,
+    grad: Array,
+    winner: Array,
+    grad_x: Array,
+    grad_weight: Array,
+) -> None:
+    parts, width = len(grad_weight), x.shape[1]
+    for part in range(lo, hi):  # A part owns a band of channels, so no two write to one place.
+        for i in range(len(ptr) - 1):
+            if ptr[i] == ptr[i + 1]:
+                continue
+            for c in range(width * part // parts, width * (part + 1) // parts):
+                e = ptr[i] + winner[i, c]
+                grad_x[src[e], c] += grad[i, c] * weight[e] if len(weight) else grad[i, c]
+                if grad_weight.shape[1]:
+                    grad_weight[part, e] += grad[i, c] * x[src[e], c]
+
+
+def gather_max_backward(
+    ptr: Tensor, src: Tensor, weight: Tensor | None, x: Tensor, grad: Tensor, winner: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """The gradients of `gather_max` for `x`, and for `weight` if it requires one."""
+    parts = max(1, min(num_threads(), x.size(1) // 16))
+    wanted = weight is not None and weight.requires_grad
+    grad_x = empty(*x.shape, dtype=x.dtype).zero_()
+    grad_weight = x.new_zeros(parts, len(src) if wanted else 0)
+    inputs = array(ptr), array(src), optional(weight, x), array(x), array(grad), array(winner)
+    parallel(_max_backward, parts, 4 * grad.numel(), *inputs, grad_x.numpy(), grad_weight.numpy())
+    return grad_x, grad_weight.sum(0) if wanted else None

@@ -1,0 +1,154 @@
+"""Groups edges by one endpoint with a stable counting sort."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
+from pyg_sage.kernels.pool import empty
+from pyg_sage.kernels.threads import num_threads, parallel
+
+_AHEAD = 24
+_LANES = 16
+_MAX_RANKED = 96
+
+
+@kernel
+def _is_sorted(lo: int, hi: int, key: Array) -> bool:
+    for start in range(max(lo, 1), hi, 4096):
+        before, after = key[start - 1 : hi - 1][:4096], key[start:hi][:4096]
+        descents = 0
+        for e in range(len(after)):
+            descents += before[e] > after[e]
+        if descents:
+            return False
+    return True
+
+
+@kernel
+def _count(lo: int, hi: int, key: Array, counts: Array) -> None:
+    parts = len(counts)
+    for part in range(lo, hi):
+        count = counts[part]
+        count[:] = 0
+        for k in key[len(key) * part // parts : len(key) * (part + 1) // parts]:
+            count[k] += 1
+
+
+@kernel
+def _offsets(counts: Array, ptr: Array) -> None:
+    total = 0
+    for k in range(len(ptr) - 1):
+        ptr[k] = total
+        for part in range(len(counts)):
+            count = counts[part, k]
+            counts[part, k] = total
+            total += count
+    ptr[-1] = total
+
+
+@kernel
+def _place(
+    lo: int, hi: int, key: Array, value: Array, cursors: Array, out: Array, order: Array
+) -> None:
+    parts, last = len(cursors), len(key) - 1
+    for part in range(lo, hi):
+        cursor = cursors[part]
+        for e in range(len(key) * part // parts, len(key) * (part + 1) // parts):
+            prefetch(cursor, key[min(e + 2 * _AHEAD, last)])
+            ahead = cursor[key[min(e + _AHEAD, last)]]
+            prefetch(out, ahead)
+            prefetch(order, ahead)
+            slot = cursor[key[e]]
+            cursor[key[e]] = slot + 1
+            out[slot] = value[e]
+            order[slot] = e
+
+
+def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Sorts `value` by `key`, stably. Keys must be in `range(num_keys)`, and values below 2^31.
+
+    Returns each key's offset (int64), the sorted values (int32) and each one's position in the
+    input, or None for the positions where the input was already in order.
+    """
+    n = len(key)
+    index = torch.int32 if n < 2**31 else torch.int64
+    if key.device.type != "cpu":
+        key, order = key.sort(stable=True)
+        bounds = torch.arange(num_keys + 1, dtype=key.dtype, device=key.device)
+        return torch.searchsorted(key, bounds), value.int()[order], order.to(index)
+
+    keys = array(key.long())
+    parts = max(1, min(num_threads(), n // max(num_keys, 1)))  # The counts never outgrow the edges.
+    counts = empty(parts, num_keys, dtype=index).numpy()
+    ptr = np.empty(num_keys + 1, np.int64)
+    parallel(_count, parts, n, keys, counts)
+    _offsets(counts, ptr)
+    out = empty(n, dtype=torch.int32)
+    if all(parallel(_is_sorted, n, n // 4, keys)):
+        return torch.from_numpy(ptr), out.copy_(value), None
+    order = empty(n, dtype=index)
+    parallel(_place, parts, 4 * n, keys, array(value.long()), counts, out.numpy(), order.numpy())
+    return torch.from_numpy(ptr), out, order
+
+
+@kernel
+def _radix_sort(packed: Array, spare: Array, counts: Array) -> Array:
+    """Sorts by the high 32 bits, stably; returns whichever of the two arrays holds the result."""
+    bits = 0
+    for entry in packed:
+        bits |= entry ^ packed[0]
+    for shift in range(32, 64, 8):
+        if not bits >> shift & 255:
+            continue
+        counts[:] = 0
+        for entry in packed:
+            counts[entry >> shift & 255] += 1
+        total = 0
+        for digit in range(256):
+            counts[digit], total = total, total + counts[digit]
+        for entry in packed:
+            spare[np.uint64(counts[entry >> shift & 255])] = entry
+            counts[entry >> shift & 255] += 1
+        packed, spare = spare, packed
+    return packed
+
+
+@kernel
+def _sort_groups(lo: int, hi: int, ptr: Array, value: Array, out: Array, order: Array) -> None:
+    largest = 0
+    for k in range(lo, hi):
+        largest = max(largest, ptr[k + 1] - ptr[k])
+    packed, spare = np.empty(largest + _LANES, np.int64), np.empty(largest, np.int64)
+    counts = np.empty(256, np.int64)
+    for k in range(lo, hi):
+        start, size = ptr[k], ptr[k + 1] - ptr[k]
+        for i in range(size):
+            packed[i] = (np.int64(value[np.uint64(start + i)]) << 32) | i
+        if size > _MAX_RANKED:
+            for i, entry in enumerate(_radix_sort(packed[:size], spare[:size], counts)):
+                out[start + i], order[start + i] = entry >> 32, start + (entry & 0xFFFFFFFF)
+            continue
+        # A short group is ranked by comparing all pairs, which fills SIMD lanes with no branches.
+        for i in range(_LANES):
+            packed[np.uint64(size + i)] = 2**63 - 1
+        padded = size if size < _LANES // 2 else (size + _LANES - 1) // _LANES * _LANES
+        for i in range(size):
+            entry, rank = packed[i], start
+            for j in range(padded):
+                rank += packed[j] < entry
+            out[np.uint64(rank)], order[np.uint64(rank)] = entry >> 32, start + i
+
+
+def sort_groups(ptr: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Sorts the int32 values of each group, stably; returns them and their former positions."""
+    n = len(value)
+    index = torch.int32 if n < 2**31 else torch.int64
+    if value.device.type != "cpu":
+        group = torch.repeat_interleave(ptr.diff(), output_size=n)
+        order = ((group << 32) | value).argsort(stable=True)
+        return value[order], order.to(index)
+    out, order = empty(n, dtype=torch.int32), empty(n, dtype=index)
+    arrays = array(ptr), array(value), out.numpy(), order.numpy()
+    parallel(_sort_groups, len(ptr) - 1, 16 * n, *arrays)
+    return out, order

@@ -1,0 +1,109 @@
+"""Copies rows of dense and CSR tensors of any dtype, loading rows ahead of their turn."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba.core import cgutils
+from numba.extending import intrinsic
+from torch import Tensor
+
+from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
+from pyg_sage.kernels.pool import empty
+from pyg_sage.kernels.threads import parallel
+
+_CACHED_BYTES = 16 << 20  # A source this small stays in the cache, and needs no loading ahead.
+_LINE = 64
+_LINES_AHEAD = 64
+_MAX_LINES_A_ROW = 16  # Past this, the hardware has noticed the run.
+
+
+@intrinsic
+def _copy(typing_context: Any, out: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
+    """In a kernel: `out[at : at + size] = source[start : start + size]`, for arrays of bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target, origin = (
+            builder.gep(
+                context.make_array(signature.args[i])(context, builder, args[i]).data, [args[i + 1]]
+            )
+            for i in (0, 2)
+        )
+        cgutils.raw_memcpy(builder, target, origin, args[4], 1)
+        return context.get_dummy_value()
+
+    return numba.void(out, numba.int64, source, numba.int64, numba.int64), generate
+
+
+def _bytes(tensor: Tensor) -> Array:
+    return tensor.view(-1).view(torch.uint8).numpy()
+
+
+@kernel
+def _gather(lo: int, hi: int, source: Array, width: int, index: Array, out: Array) -> None:
+    span = min(width, _MAX_LINES_A_ROW * _LINE)
+    distance = _LINES_AHEAD // (span // _LINE + 2)
+    for i in range(lo, hi):
+        ahead = index[min(i + distance, hi - 1)] * width
+        for offset in range(0, span, _LINE):
+            prefetch(source, ahead + offset)
+        prefetch(source, ahead + span - 1)
+        _copy(out, i * width, source, index[i] * width, width)
+
+
+def gather_rows(source: Tensor, index: Tensor, out: Tensor) -> Tensor:
+    """`out[:] = source[index]`, for contiguous CPU tensors and an int64 index that is in range."""
+    n = index.numel()
+    if source.nbytes < _CACHED_BYTES:
+        return torch.index_select(source, 0, index, out=out)
+    if n:
+        arrays = _bytes(source), out.nbytes // n, array(index), _bytes(out)
+        parallel(_gather, n, 8 * n + out.nbytes // 8, *arrays)
+    return out
+
+
+@kernel
+def _row_offsets(ptr: Array, index: Array, offsets: Array) -> None:
+    offsets[0] = 0
+    for i in range(len(index)):
+        prefetch(ptr, index[min(i + 32, len(index) - 1)])
+        offsets[i + 1] = offsets[i] + ptr[index[i] + 1] - ptr[index[i]]
+
+
+@kernel
+def _gather_runs(
+    lo: int, hi: int, ptr: Array, index: Array, offsets: Array, source: Array, size: int, out: Array
+) -> None:
+    for i in range(lo, hi):
+        prefetch(ptr, index[min(i + 16, hi - 1)])
+        prefetch(source, ptr[index[min(i + 8, hi - 1)]] * size)
+        length = offsets[i + 1] - offsets[i]
+        _copy(out, offsets[i] * size, source, ptr[index[i]] * size, length * size)
+
+
+def gather_csr_rows(source: Tensor, index: Tensor) -> Tensor:
+    """The rows `index`, which must be in range, of a CSR matrix on any device."""
+    ptr, parts = source.crow_indices(), [source.col_indices(), source.values()]
+    n = index.numel()
+    if source.is_cpu and not source.requires_grad:
+        starts, rows, bounds = array(ptr), array(index), np.empty(n + 1, np.int64)
+        _row_offsets(starts, rows, bounds)
+        offsets, total = torch.from_numpy(bounds), int(bounds[-1])
+        for i, part in enumerate(parts):
+            parts[i] = out = empty(total, *part.shape[1:], dtype=part.dtype)
+            if total:
+                arrays = _bytes(part.contiguous()), out.nbytes // total, _bytes(out)
+                parallel(_gather_runs, n, 16 * n + total, starts, rows, bounds, *arrays)
+    else:
+        start = ptr[index]
+        counts = ptr[index + 1] - start
+        offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+        total = int(offsets[-1])
+        position = (start - offsets[:-1]).repeat_interleave(counts, output_size=total)
+        position += torch.arange(total, device=position.device)
+        parts = [part.index_select(0, position) for part in parts]
+    size = n, *source.shape[1:]
+    return torch.sparse_csr_tensor(
+        offsets.to(ptr.dtype), parts[0], parts[1], size, device=ptr.device, check_invariants=False
+    )

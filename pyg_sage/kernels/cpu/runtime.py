@@ -1,0 +1,67 @@
+"""How CPU kernels are compiled, and what they share."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+from torch import Tensor
+
+Array = np.ndarray[Any, Any]
+
+kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+#: For sums that may be reordered into SIMD lanes. NaN and infinity keep their meaning.
+float_kernel = numba.njit(
+    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
+)
+inline = numba.njit(inline="always")
+
+SIMD_LANES = 8  #: About how many entries of a row count as one simple operation.
+
+
+def array(tensor: Tensor) -> Array:
+    """A CPU tensor's values as a C-contiguous array, with no copy where it is one already."""
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
+
+
+def optional(tensor: Tensor | None, like: Tensor, dims: int = 1) -> Array:
+    """`array(tensor)`, or an empty array for None, so that one compiled kernel serves both."""
+    if tensor is None:
+        return np.empty((0,) * dims, np.float64 if like.dtype == torch.float64 else np.float32)
+    return array(tensor)
+
+
+@intrinsic
+def prefetch(typing_context: Any, values: Any, position: Any) -> Any:
+    """In a kernel: starts loading `values.flat[position]`. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        offset = context.cast(builder, args[1], signature.args[1], numba.int64)
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+        int32 = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, int32(0), int32(3), int32(1)])
+        return context.get_dummy_value()
+
+    return numba.void(values, position), generate
+
+
+@inline
+def prefetch_row(matrix: Array, row: int, width: int) -> None:
+    """In a kernel: starts loading the first `width` entries of a row, which need not exist."""
+    start = np.int64(row) * matrix.shape[1]
+    for c in range(0, width, 16):
+        prefetch(matrix, start + c)
+
+
+@inline
+def mix64(z: np.uint64) -> np.uint64:
+    """SplitMix64's output function: a counter in, 64 random bits out."""
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))

@@ -1,0 +1,134 @@
+"""Sums neighbours' rows on the GPU, in float32 and with no edges × channels array.
+
+Row i's neighbours are `src[ptr[i] : ptr[i + 1]]`. An absent weight or scale counts as 1. One warp
+serves a run of one row's columns. Importing this module imports Triton.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pyg_sage.kernels.cuda.runtime import contiguous, launch
+
+_TILING = {"EDGES": 8, "LANES": 128, "num_warps": 1}
+
+
+@triton.jit
+def _edges(
+    src: tl.tensor,
+    weight: tl.tensor,
+    start: tl.tensor,
+    stop: tl.tensor,
+    EDGES: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The next edges' sources and weights, and which of them exist, as columns."""
+    e = start + tl.arange(0, EDGES)[:, None]
+    factor = tl.full((EDGES, 1), 1.0, tl.float32)
+    if weight is not None:
+        factor = tl.load(weight + e, mask=e < stop, other=0.0).to(tl.float32)
+    return tl.load(src + e, mask=e < stop, other=0).to(tl.int64), factor, e < stop
+
+
+@triton.jit
+def gather_kernel(
+    ptr: tl.tensor,
+    src: tl.tensor,
+    weight: tl.tensor,
+    scale: tl.tensor,
+    x: tl.tensor,
+    appended: tl.tensor,
+    out: tl.tensor,
+    WIDTH: tl.constexpr,
+    EXTRA: tl.constexpr,
+    EDGES: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    i = tl.program_id(0).to(tl.int64)
+    c = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
+    start, stop = tl.load(ptr + i), tl.load(ptr + i + 1)
+    total = tl.zeros((EDGES, LANES), tl.float32)
+    while start < stop:
+        j, factor, real = _edges(src, weight, start, stop, EDGES)
+        sent = tl.load(x + j * WIDTH + c, mask=real & (c < WIDTH), other=0.0)
+        total += factor * sent.to(tl.float32)
+        start += EDGES
+    row = tl.sum(total, axis=0, keep_dims=True)
+    if scale is not None:
+        row *= tl.load(scale + i).to(tl.float32)
+    mine = out + i * (WIDTH + EXTRA) + c
+    tl.store(mine, row, mask=c < WIDTH)
+    if appended is not None:
+        own = tl.load(appended + i * EXTRA + c, mask=c < EXTRA, other=0.0)
+        tl.store(mine + WIDTH, own.to(tl.float32), mask=c < EXTRA)
+
+
+def gather_sum(
+    ptr: Tensor,
+    src: Tensor,
+    weight: Tensor | None,
+    scale: Tensor | None,
+    x: Tensor,
+    appended: Tensor | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Row i is `scale[i] * Σ weight[e] * x[src[e]]`, followed by row i of `appended`."""
+    rows, width, extra = ptr.size(0) - 1, x.size(1), 0 if appended is None else appended.size(1)
+    out = x.new_empty((rows, width + extra), dtype=dtype)
+    tensors = map(contiguous, (ptr, src, weight, scale, x, appended))
+    launch(gather_kernel, _grid(rows, max(width, extra)), *tensors, out, width, extra, **_TILING)
+    return out
+
+
+@triton.jit
+def scatter_kernel(
+    ptr: tl.tensor,
+    src: tl.tensor,
+    weight: tl.tensor,
+    scale: tl.tensor,
+    grad: tl.tensor,
+    out: tl.tensor,
+    WIDTH: tl.constexpr,
+    STRIDE: tl.constexpr,
+    OWN: tl.constexpr,
+    EDGES: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    i = tl.program_id(0).to(tl.int64)
+    c = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
+    mine = grad + i * STRIDE + c
+    row = tl.load(mine, mask=c < WIDTH, other=0.0).to(tl.float32)
+    if scale is not None:
+        row *= tl.load(scale + i).to(tl.float32)
+    start, stop = tl.load(ptr + i), tl.load(ptr + i + 1)
+    while start < stop:
+        j, factor, real = _edges(src, weight, start, stop, EDGES)
+        tl.atomic_add(out + j * WIDTH + c, factor * row, mask=real & (c < WIDTH), sem="relaxed")
+        start += EDGES
+    if OWN:
+        own = tl.load(mine + WIDTH, mask=c < WIDTH, other=0.0).to(tl.float32)
+        tl.atomic_add(out + i * WIDTH + c, own, mask=c < WIDTH, sem="relaxed")
+
+
+def gather_sum_backward(
+    ptr: Tensor,
+    src: Tensor,
+    weight: Tensor | None,
+    scale: Tensor | None,
+    grad: Tensor,
+    shape: torch.Size,
+    own: bool,
+) -> Tensor:
+    """The float32 gradient of an `x` of this shape; with `own`, `x` was `appended` too.
+
+    It adds atomically, which spares sorting the edges by source, in an order that may vary.
+    """
+    out = grad.new_zeros(shape, dtype=torch.float32)
+    tensors = map(contiguous, (ptr, src, weight, scale, grad))
+    grid = _grid(ptr.size(0) - 1, shape[1])
+    launch(scatter_kernel, grid, *tensors, out, shape[1], grad.size(1), own, **_TILING)
+    return out
+
+
+def _grid(rows: int, width: int) -> tuple[int, int]:
+    return rows, -(-width // _TILING["LANES"])

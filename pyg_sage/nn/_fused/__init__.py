@@ -1,0 +1,1 @@
+"""The layer's formula, rearranged and run in kernels."""

@@ -1,0 +1,170 @@
+"""Chooses a column's encoding from its values, so that CSV, Parquet and frames agree."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pyg_sage.tables import values
+from pyg_sage.tables.encodings import (
+    Bag,
+    Boolean,
+    Category,
+    Encoding,
+    Number,
+    Vector,
+    as_matrix,
+)
+from pyg_sage.tables.errors import ColumnError, show
+from pyg_sage.tables.reading import Table
+
+MAX_VOCABULARY = 20_000
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|{_MONTH} \d\d?,? \d{{4}}|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?)([ T]\d|$)"
+)
+_FEW = 20
+_SAMPLE = 2_000
+
+
+def fit_encoding(nodes: Table, name: str, asked: bool) -> Encoding:
+    """The encoding of a column, or a `ColumnError` that says why it makes no features.
+
+    A column that the user `asked` for is taken even if it looks like an identifier, a date or free
+    text (which becomes a bag of its words).
+    """
+    column = nodes.column(name)
+    if pa.types.is_dictionary(nodes.stored(name).type) and pa.types.is_integer(column.type):
+        return _fit_category(name, column, asked)  # pandas' categorical: codes, not amounts.
+    if values.is_list(column):
+        return _fit_lists(name, column, None)
+    if column.type == pa.float64() or pa.types.is_integer(column.type):
+        return _fit_numbers(name, values.as_numbers(column), asked)
+    filled = values.as_text(column).drop_null()
+    sample = filled.take(np.arange(0, len(filled), max(len(filled) // _SAMPLE, 1)))
+    if not len(filled):
+        raise ColumnError("is empty")
+    try:
+        numbers, mark = values.read_numbers(column, nodes.decimal_comma)
+    except ColumnError as error:
+        return _fit_text(name, column, sample, error, asked)
+    if values.matches(sample, r"^0\d+$").any():
+        return _fit_category(name, column, asked)  # Codes such as 007, not amounts.
+    return _fit_numbers(name, numbers, asked, mark)
+
+
+def _fit_text(
+    name: str, column: pa.Array, sample: pa.Array, not_numbers: ColumnError, asked: bool
+) -> Encoding:
+    text = values.without(pc.utf8_trim_whitespace(values.as_text(column)), values.MISSING)
+    text = text.drop_null()
+    words = pc.utf8_lower(text.unique())
+    if (values.positions(words, [*values.TRUTHS, "0", "1"]) >= 0).all():
+        return _fit_numbers(name, values.as_flags(column), asked)
+    if (
+        values.matches(text, values.BRACKETED).all()
+        or values.matches(text, r"^\[.*\]$").mean() > 0.5
+    ):
+        return _fit_lists(name, column, None)
+    share = values.number_share(sample.unique())
+    if share == 1 or (share >= 0.8 and len(words) >= 10):
+        raise not_numbers
+    if not asked and values.matches(sample, _DATE).mean() > 0.9:
+        raise ColumnError(f"holds dates, such as {show(text[0])}; turn them into numbers")
+    near_unique = _near_unique(len(words), len(text))
+    for separator in "|;, ":
+        if values.matches(sample, f"[{separator}]").mean() < 0.1:
+            continue
+        items = values.as_lists(sample, separator)[1]
+        repeats = len(items.unique()) <= len(items) / 2
+        if separator == " ":
+            prose = near_unique and values.matches(items, r"\d").mean() < 0.9
+            if prose and not asked:
+                raise ColumnError(
+                    f"is free text, such as {show(text[0])}; name it in --features to use its words"
+                )
+            if prose:
+                return _fit_lists(name, column, values.WORDS)
+            if not near_unique and values.number_share(items) < 1:
+                continue
+        elif separator == "," and values.matches(items, r"\s.*\s").mean() > 0.2:
+            continue
+        tags = separator == "|" and len(items.unique()) <= max(_FEW, 0.9 * len(items))
+        if repeats or asked or tags or values.number_share(items) == 1:
+            return _fit_lists(name, column, separator)
+    return _fit_category(name, column, asked)
+
+
+def _near_unique(distinct: int, filled: int) -> bool:
+    return distinct == filled > 2 or distinct > max(_FEW, filled / 2)
+
+
+def _fit_category(name: str, column: pa.Array, asked: bool) -> Category:
+    names = values.as_names(column)
+    filled, distinct = len(names) - names.null_count, pc.count_distinct(names).as_py()
+    if distinct == 1 and not names.null_count:
+        raise ColumnError(f"is constant: always {show(names[0])}")
+    if _near_unique(distinct, filled) and not asked:
+        example = show(names.drop_null()[0])
+        raise ColumnError(f"is near-unique: {distinct:,} values in {filled:,} rows, as {example}")
+    return Category(name, values.vocabulary(names, MAX_VOCABULARY))
+
+
+def _moments(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each column's mean and the common standard deviation, over finite values."""
+    finite = np.isfinite(matrix)
+    scaled = np.where(finite, matrix, 0)
+    unit = 2.0 ** (int(np.frexp(max(scaled.max(), -scaled.min()))[1]) - 1)  # Squares stay finite.
+    scaled /= unit
+    mean = scaled.sum(0) / np.maximum(finite.sum(0), 1)
+    scaled -= mean
+    scaled *= finite
+    return mean * unit, float(np.sqrt(np.vdot(scaled, scaled) / finite.sum()) * unit) or 1.0
+
+
+def _fit_numbers(
+    name: str, numbers: np.ndarray, asked: bool, mark: str | None = None
+) -> Number | Boolean:
+    finite = numbers[np.isfinite(numbers)]
+    if not len(finite):
+        raise ColumnError("is empty")
+    missing = len(finite) < len(numbers)
+    if finite.min() == finite.max() and not missing:
+        raise ColumnError(f"is constant: always {finite[0]:g}")
+    if ((finite == 0) | (finite == 1)).all():
+        return Boolean(name, missing)
+    counts_up = finite[0] in (0, 1) and np.array_equal(finite, finite[0] + np.arange(len(numbers)))
+    if counts_up and len(finite) > _FEW and not asked:
+        raise ColumnError("only numbers the rows")
+    mean, scale = _moments(finite[:, None])
+    return Number(name, float(mean[0]), scale, missing, mark)
+
+
+def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | Bag:
+    rows, items = values.as_lists(column, separator)
+    if len(items) == items.null_count:
+        raise ColumnError("is empty")
+    if pa.types.is_nested(items.type) or (
+        values.is_text(items) and values.matches(items[:_SAMPLE], r"^[\[{:]").mean() > 0.1
+    ):
+        raise ColumnError("holds nested lists or records; flatten them")
+    try:
+        numbers = values.as_flags(items) if items.type == pa.bool_() else values.as_numbers(items)
+    except ColumnError:
+        numbers = np.empty(0)
+    finite = numbers[np.isfinite(numbers)]
+    lengths = np.bincount(rows)
+    one_length = lengths.max() == lengths[lengths > 0].min()
+    if not len(finite) or (not one_length and (finite == np.floor(finite)).all()):
+        return Bag(name, values.vocabulary(values.as_names(items), MAX_VOCABULARY), separator)
+    matrix = as_matrix(column, separator)
+    if (matrix == matrix[0]).all():
+        raise ColumnError("is constant")
+    missing = not np.isfinite(matrix).any(1).all()
+    if np.count_nonzero(finite) < len(finite) / 10:  # Counts or indicators: zeros stay zeros.
+        return Vector(
+            name, [0.0] * matrix.shape[1], float(abs(finite).max()) or 1.0, missing, separator
+        )
+    mean, scale = _moments(matrix)
+    return Vector(name, mean.tolist(), scale, missing, separator)

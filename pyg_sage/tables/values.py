@@ -1,0 +1,233 @@
+"""Reads a column as text, names, numbers or lists, whichever type it was stored with."""
+
+import ast
+import re
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pyg_sage.tables.errors import ColumnError, show
+
+TEXT = pa.large_string()
+MISSING = (
+    *("", "na", "n/a", "nan", "null", "none", "<na>", "\\n", "?", "-", "–", "—"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"),
+)
+TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+WORDS = "words"  #: The separator of free text: white space, and the punctuation beside it.
+BRACKETED = r"(?s)^(\[.*\]|\{.*\}|\(.*\))$"
+
+_POINT = r"^[+-]?(((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_COMMA = r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[+-]?\d+)?|inf|infinity)$"
+_DECORATION = r"^[$€£¥]\s*|\s*[$€£¥%]$|[\x{a0}\x{202f}'’]"
+_OWED = r"^\(([$€£¥]?[\d,]+\.\d+)\)$|^([\d.,]+)-$"  # Negative amounts in accounts.
+_PUNCTUATION = r"""[.,;:!?"'()“”‘’]*(\s|$)[\s"'(“‘]*|^["'(“‘]+"""
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+
+
+def is_text(column: pa.Array) -> bool:
+    """Whether the column is stored as text."""
+    return column.type in (pa.string(), TEXT, pa.string_view())
+
+
+def is_list(column: pa.Array) -> bool:
+    """Whether the column is stored as lists."""
+    return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def mask(condition: pa.Array) -> np.ndarray:
+    """A boolean column in NumPy, with false for null."""
+    return condition.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Where `text` matches a regular expression."""
+    return mask(pc.match_substring_regex(text, pattern))
+
+
+def first(column: pa.Array, where: np.ndarray) -> str:
+    """The first value at which `where` holds, for a message."""
+    return show(column[int(where.argmax())].as_py())
+
+
+def positions(text: pa.Array, known: pa.Array | list[str]) -> np.ndarray:
+    """Each value's position in `known`, or -1."""
+    known = pa.array(known, TEXT) if isinstance(known, list) else known
+    return pc.index_in(text, known).fill_null(-1).to_numpy()
+
+
+def all_differ(column: pa.Array) -> bool:
+    """Whether a column could hold ids: single values, none missing and none repeated."""
+    return not pa.types.is_nested(column.type) and pc.count_distinct(column).as_py() == len(column)
+
+
+def blank(column: pa.Array, where: np.ndarray) -> pa.Array:
+    """`column` with null `where` it says. In pyarrow 23, `if_else` garbles a slice of text."""
+    return column.take(pa.array(np.arange(len(column)), mask=where)) if where.any() else column
+
+
+def without(text: pa.Array, markers: tuple[str, ...]) -> pa.Array:
+    """`text` with null in place of the lower-case `markers`, in any letter case."""
+    return blank(text, mask(pc.is_in(pc.utf8_lower(text), pa.array(markers, TEXT))))
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """The values as text; whole floats lose their `.0`, and NaN and empty text become null."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))
+        digits = pc.if_else(whole, column, None).cast(pa.int64()).cast(TEXT)
+        return pc.coalesce(digits, column.cast(TEXT))
+    try:
+        text = column.cast(TEXT)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise ColumnError(f"holds {column.type} values, not text or numbers") from None
+    return blank(text, mask(pc.equal(text, "")))
+
+
+def as_names(column: pa.Array) -> pa.Array:
+    """The values as names of categories: trimmed, composed text in which `1.0` is `1`."""
+    text = as_text(pc.utf8_trim_whitespace(as_text(column)))
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        distinct = text.dictionary_encode()
+        composed = [unicodedata.normalize("NFC", name) for name in distinct.dictionary.to_pylist()]
+        text = pa.array(composed, TEXT).take(distinct.indices)
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0{1,2}$", r"\1")
+
+
+def vocabulary(names: pa.Array, limit: int) -> list[str]:
+    """The `limit` commonest names, in alphabetical order.
+
+    Of words that differ only in letter case, the commonest spelling stands for all; names of one or
+    two letters, such as `a` and `A`, stay apart.
+    """
+    counts = pa.Table.from_struct_array(names.drop_null().value_counts())
+    common = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:limit]
+    spellings: dict[str, str] = {}
+    for name, lower in zip(common.to_pylist(), pc.utf8_lower(common).to_pylist(), strict=True):
+        spellings.setdefault(lower if len(name) > 2 else name, name)
+    return sorted(spellings.values())
+
+
+def look_up(names: pa.Array, known: list[str]) -> np.ndarray:
+    """Each name's position in `known`, in another letter case if need be, or -1."""
+    exact = positions(names, known)
+    loose = positions(pc.utf8_lower(names), pc.utf8_lower(pa.array(known, TEXT)))
+    return np.where(exact >= 0, exact, loose)
+
+
+def _number_text(column: pa.Array) -> pa.Array:
+    text = pc.replace_substring(pc.utf8_lower(without(as_names(column), MISSING)), "−", "-")
+    return pc.replace_substring_regex(text, _OWED, r"-\1\2")
+
+
+def number_share(column: pa.Array) -> float:
+    """The share of the filled cells that are numbers, in one spelling or another."""
+    text = pc.replace_substring_regex(_number_text(column).drop_null(), _DECORATION, "")
+    return float((matches(text, _POINT) | matches(text, _COMMA)).mean()) if len(text) else 0.0
+
+
+def as_numbers(
+    column: pa.Array, decimal_comma: bool = False, mark: str | None = None
+) -> np.ndarray:
+    """The values as float64, with NaN where they are missing. See `read_numbers`."""
+    return read_numbers(column, decimal_comma, mark)[0]
+
+
+def read_numbers(
+    column: pa.Array, decimal_comma: bool, mark: str | None = None
+) -> tuple[np.ndarray, str | None]:
+    """The values as float64, and their decimal mark if they have commas or thousands separators.
+
+    Text may have a decimal point or a decimal comma throughout the column, thousands separators, a
+    currency sign or a percent sign. Where both readings fit every cell (`1,234`), the `mark` of an
+    earlier table settles it. Failing that, a comma marks thousands, except with `decimal_comma`.
+    There both signs mark decimals, unless `1.200` stands beside `950`, which no format of decimals
+    gives.
+    """
+    dotted = decimal_comma and is_text(column) and matches(column[:1000], r"\.\d{3}$").any()
+    if not dotted and not pa.types.is_temporal(column.type):
+        try:
+            return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), None
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            pass
+    spelled = _number_text(column)
+    text = pc.replace_substring_regex(spelled, _DECORATION, "")
+    empty = mask(text.is_null())
+    point, comma = matches(text, _POINT) | empty, matches(text, _COMMA) | empty
+    if not (point | comma).all():
+        raise ColumnError(f"has {first(column, ~(point | comma))}, which is not a number")
+    if not point.all() and not comma.all():
+        examples = f"{first(column, ~comma)} and {first(column, ~point)}"
+        raise ColumnError(f"mixes decimal points and decimal commas, as in {examples}")
+    commas = matches(text, ",").any()
+    if point.all() and comma.all():
+        grouped = matches(text, r"[.,]\d\d0$").any() and matches(text, r"^[+-]?\d\d\d?$").any()
+        if commas:
+            mark = mark or ("," if decimal_comma and not grouped else ".")
+        else:
+            mark = "," if decimal_comma and (mark == "," if mark else grouped) else "."
+    else:
+        mark = "." if point.all() else ","
+    if mark == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    numbers = pc.replace_substring(text, ",", "").cast(pa.float64()).to_numpy(zero_copy_only=False)
+    numbers = np.where(matches(spelled, "%$"), numbers / 100, numbers)
+    return numbers, mark if commas or mark == "," else None
+
+
+def as_flags(column: pa.Array, decimal_comma: bool = False) -> np.ndarray:
+    """Like `as_numbers`, with true and yes as 1, and false and no as 0."""
+    if is_text(column):
+        found = positions(pc.utf8_lower(pc.utf8_trim_whitespace(column)), list(TRUTHS))
+        digits = pa.array(map(str, TRUTHS.values()), TEXT).take(pa.array(found, mask=found < 0))
+        column = pc.coalesce(digits, column.cast(TEXT))
+    return as_numbers(column, decimal_comma)
+
+
+def as_lists(column: pa.Array, separator: str | None) -> tuple[np.ndarray, pa.Array]:
+    """The items of every list in one array, and before it the row that each came from.
+
+    Text in brackets is read as JSON, Python and NumPy print lists. Other text is split at
+    `separator`, or else at whichever of `|`, `;`, `,` and white space the column uses.
+    """
+    if not is_list(column):
+        text = without(pc.utf8_trim_whitespace(as_text(column)), MISSING)
+        bracketed = matches(text, BRACKETED)
+        if separator == WORDS:
+            column = pc.split_pattern(pc.replace_substring_regex(text, _PUNCTUATION, " "), " ")
+        elif bracketed.sum() == len(text) - text.null_count or (bracketed.any() and not separator):
+            inner = pc.if_else(bracketed, pc.utf8_slice_codeunits(text, 1, -1), text)
+            column = _split_bracketed(inner)
+        else:
+            used = (s for s in "|;," if matches(text, f"[{s}]").any())
+            separator = separator or next(used, " ")
+            column = pc.split_pattern_regex(text, r"\s+" if separator == " " else f"[{separator}]")
+    items = column.flatten()
+    rows = np.repeat(np.arange(len(column)), pc.list_value_length(column).fill_null(0).to_numpy())
+    if is_text(items):
+        items = pc.utf8_trim_whitespace(items.cast(TEXT))
+        filled = ~mask(pc.equal(items, ""))
+        return rows[filled], items.filter(filled)
+    return rows, items
+
+
+def _split_bracketed(inner: pa.Array) -> pa.Array:
+    if not matches(inner, "[\"']").any():
+        return pc.split_pattern_regex(inner, "," if matches(inner, ",").any() else r"[\s;]+")
+    token = re.compile(rf"{_QUOTED}|[^,\s][^,]*", re.DOTALL)
+    lists = [[_unquote(item) for item in token.findall(cell or "")] for cell in inner.to_pylist()]
+    return pa.array(lists, pa.large_list(TEXT))
+
+
+def _unquote(item: str) -> str:
+    if len(item) < 2 or item[0] not in "\"'" or item[-1] != item[0]:
+        return item
+    if "\\" not in item:
+        return item[1:-1]
+    try:  # JSON spells characters past U+FFFF as surrogate pairs.
+        return ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16")
+    except (SyntaxError, ValueError):
+        return item[1:-1]

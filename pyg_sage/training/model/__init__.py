@@ -1,0 +1,1 @@
+"""A trained model, the preparation of its input, and its files."""

@@ -1,0 +1,1 @@
+"""What is learnt: each task's batches, loss and scores."""
