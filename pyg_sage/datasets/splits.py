@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.datasets.links import LinkData, Pairs
-from pyg_sage.graph.attributes import take_apart
+from pyg_sage.graph.attributes import select_edges, take_apart
 from pyg_sage.graph.pair_keys import contains, distinct, pack, unlinked_pairs, unpack
 
 
@@ -99,7 +99,7 @@ def split_edges(
     train = Data(
         edge_index=edge_index.to(device),
         num_nodes=graph.num_dst,
-        **{key: value.index_select(0, rows.to(value.device)) for key, value in on_edges.items()},
+        **select_edges(data, graph, on_edges, rows),
         **others,
     )
     return LinkData(train, held_out[0], held_out[1])

@@ -26,7 +26,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.files import PathLike, atomic_path
-from pyg_sage.graph.attributes import take_apart
+from pyg_sage.graph.attributes import edge_level, select_edges, take_apart
 from pyg_sage.graph.csr import CompressedData, Graph, check_ids
 from pyg_sage.graph.mapped import map_tensor
 
@@ -49,6 +49,16 @@ def write_store(data: Data, path: PathLike, half: bool = False) -> None:
     if path.exists() and not _is_replaceable(path):
         raise FileExistsError(f"{path} holds something other than a store: choose another path")
     graph, on_edges, others = take_apart(data)
+    # Only a tensor's rows can be put in order a chunk at a time.
+    in_memory = {
+        key: on_edges.pop(key)
+        for key, value in list(on_edges.items())
+        if not isinstance(value, Tensor) or edge_level(data, key, graph).dim
+    }
+    if in_memory:
+        graph = graph.sort_rows()
+        order = torch.arange(graph.num_edges) if graph.edge_id is None else graph.edge_id
+        others |= select_edges(data, graph, in_memory, order)
     tensors = {key: value for key, value in others.items() if isinstance(value, Tensor)} | on_edges
     values = {key: value for key, value in others.items() if key not in tensors}
     for key, tensor in tensors.items():

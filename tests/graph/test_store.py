@@ -105,7 +105,7 @@ def test_half_refuses_overflow_and_keeps_the_old_store(path):
     [
         ({"x": torch.eye(4).to_sparse()}, "dense tensors, but x"),
         ({"note": {1, 2}}, "note is neither"),
-        ({"edge_weight": torch.ones(3)}, "a row for each of 5 edges"),
+        ({"edge_weight": torch.ones(3)}, "3 rows, but there are 5 edges"),
         ({"num_nodes": 6}, "x has 4 rows"),
         ({"edge_index": torch.tensor([[0], [4]])}, "node id 4"),
     ],
