@@ -42,14 +42,11 @@ def test_never_replaces_the_other_kind(old, new, tmp_path):
 
 def test_folder_comes_back_when_the_second_rename_fails(tmp_path, monkeypatch):
     make(tmp_path / "out", "folder", "mine")
-    rename = Path.rename
 
     def fail(source, target):
-        if source == temporary:
-            raise OSError("disk trouble")
-        return rename(source, target)
+        raise OSError("disk trouble")
 
-    monkeypatch.setattr(Path, "rename", fail)
+    monkeypatch.setattr(Path, "replace", fail)
     with pytest.raises(OSError, match="disk trouble"), atomic_path(tmp_path / "out") as temporary:
         make(temporary, "folder", "theirs")
     assert read(tmp_path / "out") == ["mine"]

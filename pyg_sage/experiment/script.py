@@ -101,7 +101,7 @@ def command_line(recipes: Recipes, defaults: F) -> Iterator[tuple[F, Settings]]:
     try:
         flags, settings = tyro.cli(script, args=rest, description=f"{about} sets the defaults.")
         if flags.save is not None:
-            check_destination(flags.save, overwrite=False)
+            check_destination(flags.save, overwrite=False, how="remove it")
         for path in flags.json, flags.embeddings:
             if path is not None and path.is_dir():
                 raise ValueError(f"{path} is a folder: name a file")

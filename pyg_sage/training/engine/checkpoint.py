@@ -9,8 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from pyg_sage.files import atomic_path
-from pyg_sage.training.model.saved import check_format
+from pyg_sage.files import Format, atomic_path
 
 FORMAT_VERSION = 1
 _FORMAT = "pyg_sage.checkpoint"
@@ -53,8 +52,7 @@ class Checkpoint:
         groups: Groups = {}
         try:
             with safe_open(self.path, "pt") as file:
-                header = json.loads(file.metadata()["pyg_sage"])
-                check_format(header, _FORMAT, FORMAT_VERSION)
+                header = Format(_FORMAT, FORMAT_VERSION).loads(file.metadata()["pyg_sage"])
                 for key in file.keys():  # noqa: SIM118 (not a mapping)
                     group, _, name = key.partition("/")
                     groups.setdefault(group, {})[name] = file.get_tensor(key).clone()

@@ -1,86 +1,124 @@
 """Saved models: a folder with `model.json` and `weights.safetensors`, and no pickle."""
 
-import json
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from pyg_sage.files import PathLike, atomic_path
+from pyg_sage import files
+from pyg_sage.files import PathLike, checksum
 from pyg_sage.training.model.model import Model, Shape
 from pyg_sage.training.settings import Settings
 
 #: A field added to `Settings` or `Shape` must default to what models did without it. Any other
 #: change raises the version, and adds a migration to `load_model`.
-FORMAT_VERSION = 1
-_FORMAT = "pyg_sage.model"
+_FORMAT = files.Format("pyg_sage.model", 2)
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
 def save_model(model: Model, folder: PathLike, overwrite: bool = False) -> None:
-    """Writes the folder atomically. With `overwrite` it may replace a saved model, nothing else."""
+    """Saves a trained model, whole or not at all.
+
+    Args:
+        model: Such as `report.model`.
+        folder: A new or empty folder.
+        overwrite: Whether a model saved there may be replaced. Other files never are.
+
+    Example:
+        >>> from pyg_sage.training.model.model import Model, Settings, Shape
+        >>> save_model(Model(Settings(hidden=8), Shape(4, 3)), "saved")
+        >>> sorted(path.name for path in Path("saved").iterdir())
+        ['model.json', 'weights.safetensors']
+    """
     check_destination(folder, overwrite)
-    with atomic_path(folder) as new:
+    with files.atomic_path(folder) as new:
         write_model(model, new)
+        check_destination(folder, overwrite)  # Something may have been put there meanwhile.
 
 
-def check_destination(folder: PathLike, overwrite: bool) -> None:
-    """Raises FileExistsError unless `save_model` may write there."""
-    path = Path(folder)
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-        return
-    if not overwrite:
-        raise FileExistsError(f"{path} exists already")
-    if not path.is_dir() or any(p.name not in _FILES for p in path.iterdir()):
-        raise FileExistsError(f"{path} holds more than a saved model, so it is not replaced")
+def check_destination(folder: PathLike, overwrite: bool, how: str = "pass overwrite=True") -> None:
+    """Raises FileExistsError unless a model may be written there. `how` tells how to overwrite."""
+    if files.check_replaceable(folder, "model", _own_files) and not overwrite:
+        raise FileExistsError(f"{folder}: already exists; {how} to replace that model")
 
 
-_FILES = ("model.json", "weights.safetensors")
+def _own_files(folder: Path) -> set[str]:
+    """The model's files, and those saved beside it that nobody has changed since."""
+    description = _FORMAT.parse((folder / _DESCRIPTION).read_bytes())
+    own = {_DESCRIPTION, _WEIGHTS, *description.get("files", ())}
+    for path in filter(Path.is_file, folder.iterdir()):
+        if description["version"] == 1:  # Only models of tables had further files, by size.
+            sizes = description["extra"].get("tables", {}).get("files", {})
+            unchanged = sizes.get(path.name) == path.stat().st_size
+        else:
+            sums = description["other_files"]
+            unchanged = path.name in sums and sums[path.name] == checksum(path)
+        if unchanged:
+            own.add(path.name)
+    return own
 
 
-def write_model(model: Model, folder: Path) -> None:
-    """Writes the model's two files into a folder."""
+def write_model(model: Model, folder: Path, needed: Collection[str] = ()) -> None:
+    """Writes the model into a folder, whose `needed` files `load_model` will then check too."""
     folder.mkdir(parents=True, exist_ok=True)
+    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    (folder / _WEIGHTS).write_bytes(save(weights))
+    sums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
     description = {
-        "format": _FORMAT,
-        "version": FORMAT_VERSION,
         "settings": asdict(model.settings),
         "shape": asdict(model.shape),
         "extra": model.extra,
+        "files": {name: sums.pop(name) for name in (_WEIGHTS, *needed)},
+        "other_files": sums,
     }
-    (folder / "model.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
-    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    (folder / "weights.safetensors").write_bytes(save(weights))
+    (folder / _DESCRIPTION).write_text(_FORMAT.dumps(description), encoding="utf-8")
 
 
 def load_model(folder: PathLike, device: torch.device | str = "cpu") -> Model:
-    """Opens a saved model, in eval mode."""
+    """Opens a saved model. A damaged one raises ValueError.
+
+    Args:
+        folder: What `save_model` or `pyg-sage train` wrote.
+        device: Where the network will run.
+
+    Returns:
+        The model, in eval mode.
+
+    Example:
+        >>> from pyg_sage.training.model.model import Model, Settings, Shape
+        >>> save_model(Model(Settings(hidden=8), Shape(4, 3)), "model")
+        >>> load_model("model").settings.hidden
+        8
+    """
     path = Path(folder)
-    if not (path / "model.json").is_file():
-        raise FileNotFoundError(f"{path} is not a saved model: it has no model.json")
+    files.clear_leftovers(path)
+    if not (path / _DESCRIPTION).is_file():
+        raise FileNotFoundError(f"{path} is not a saved model: it has no {_DESCRIPTION}")
     try:
-        description = json.loads((path / "model.json").read_bytes())
-        check_format(description, _FORMAT, FORMAT_VERSION)
-        shape = description["shape"] | {"graphs": tuple(description["shape"]["graphs"])}
-        with torch.random.fork_rng([]):
-            model = Model(Settings(**description["settings"]), Shape(**shape))
-        model.load_state_dict(load_file(path / "weights.safetensors"))
-        model.extra = description["extra"]
-    except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = " ".join(str(error).split())
-        raise ValueError(f"cannot open the model in {path}: {cause}") from error
+        model = _read(path)
+    except (*files.DAMAGE, FileNotFoundError, SafetensorError) as error:
+        raise ValueError(f"cannot open the model in {path}: {files.one_line(error)}") from error
     model.net.to(device)
     return model.eval()
 
 
-def check_format(description: dict[str, Any], name: str, version: int) -> None:
-    """Raises ValueError unless this release reads a file so described."""
-    if description["format"] != name:
-        raise ValueError(f"its format is {description['format']!r}, not {name!r}")
-    if description["version"] > version:
-        raise ValueError(
-            f"its format version is {description['version']}, and this release reads up to "
-            f"{version}: upgrade pyg_sage"
-        )
+def _read(folder: Path) -> Model:
+    description = _FORMAT.loads((folder / _DESCRIPTION).read_bytes())
+    for name, expected in description.get("files", {}).items():
+        if not (folder / name).is_file() or checksum(folder / name) != expected:
+            raise ValueError(f"{name} is missing, or does not match its checksum")
+    settings = Settings(**description["settings"])
+    shape = Shape(**description["shape"] | {"graphs": tuple(description["shape"]["graphs"])})
+    weights = load_file(folder / _WEIGHTS)
+    if len(settings.fanouts) > len(weights):
+        raise ValueError(f"{_WEIGHTS} has fewer than {len(settings.fanouts)} layers")
+    with torch.device("meta"):  # Nothing is allocated until the weights bear the sizes out.
+        Model(settings, shape).load_state_dict(weights, assign=True)
+    with torch.random.fork_rng([]):
+        model = Model(settings, shape)
+    model.load_state_dict(weights)
+    model.extra = dict(description["extra"])
+    return model
