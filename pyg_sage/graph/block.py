@@ -1,5 +1,7 @@
 """The edges that one layer reads, compressed, with their weights."""
 
+from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +10,8 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import is_sparse
 
-from pyg_sage.graph.csr import Graph, Hops, sampled_hops
+from pyg_sage._compat import assert_async, version
+from pyg_sage.graph.csr import Graph
 
 
 def edge_weights(edge_weight: Tensor, num_edges: int) -> Tensor:
@@ -34,6 +37,64 @@ def sparse_weights(values: Tensor | None, edge_weight: Tensor | None) -> Tensor 
     return values
 
 
+class SampledBlocks:
+    """What the sampler knows of a batch's edges. It rides on the batch's `edge_index` tensor.
+
+    The edges are in range, ordered by destination, and split into hops by the counts. Finding that
+    out later would make the host wait for a GPU. A copy of the tensor carries nothing.
+    """
+
+    def __init__(
+        self,
+        edge_index: Tensor,
+        nodes_per_hop: Sequence[int],
+        edges_per_hop: Sequence[int],
+        edge_id: Tensor | None,
+    ) -> None:
+        self.nodes_per_hop, self.edges_per_hop = list(nodes_per_hop), list(edges_per_hop)
+        self.edge_id = edge_id  #: Each edge's id in the graph that was sampled.
+        self.stamp = _stamp(edge_index)
+        self._graph: Graph | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Saved and copied as an inert value of a type that `torch.load(weights_only=True)` allows.
+        return OrderedDict, ()
+
+    def graph(self, edge_index: Tensor) -> Graph:
+        """The row pointers and int32 sources, made on first use, with no sort and no wait."""
+        nodes = sum(self.nodes_per_hop)
+        if edge_index.is_cpu:  # A NumPy view can change it unseen, and here a check is free.
+            return Graph.from_edges(edge_index, nodes, nodes)
+        if self._graph is None:
+            src, dst = edge_index.unbind()
+            bounds = torch.arange(nodes + 1, device=dst.device)
+            self._graph = Graph(torch.searchsorted(dst, bounds), src.int(), nodes)
+        return self._graph
+
+
+def attach_blocks(
+    edge_index: Tensor,
+    nodes_per_hop: Sequence[int],
+    edges_per_hop: Sequence[int],
+    edge_id: Tensor | None = None,
+) -> None:
+    """Makes a sampler's int64 `edge_index` carry its `SampledBlocks`."""
+    if version(edge_index) is not None:  # Otherwise a change in place would go unnoticed.
+        blocks = SampledBlocks(edge_index, nodes_per_hop, edges_per_hop, edge_id)
+        vars(edge_index)["sampled_blocks"] = blocks
+
+
+def carried_blocks(edge_index: Any) -> SampledBlocks | None:
+    """What `attach_blocks` left on this very tensor, unless the tensor has changed since."""
+    blocks = getattr(edge_index, "sampled_blocks", None)
+    unchanged = isinstance(blocks, SampledBlocks) and blocks.stamp == _stamp(edge_index)
+    return blocks if unchanged else None
+
+
+def _stamp(tensor: Tensor) -> tuple[Any, ...]:
+    return id(tensor), version(tensor), tensor.data_ptr(), tensor.shape
+
+
 @dataclass(eq=False)
 class Block:
     """A `Graph` and its weights. Destination i is row i of the layer's destination features."""
@@ -42,14 +103,14 @@ class Block:
     weight: Tensor | None = None  #: In the graph's order.
     #: Set on part of a graph: the length that a sequence aggregation pads to on the whole of it.
     max_degree: int | None = None
-    hops: Hops | None = None  #: Set on an untouched batch from the GPU's sampler.
+    sampled: SampledBlocks | None = None  #: Set on an untouched batch from our sampler.
 
     @classmethod
     def of(cls, edges: Any, edge_weight: Tensor | None, num_src: int, num_dst: int) -> "Block":
         """From an `edge_index`, a sparse destination × source matrix or a `Graph`."""
-        hops = sampled_hops(edges)
-        if hops is not None and sum(hops[0]) == num_src == num_dst:
-            graph = Graph.from_sampled(edges, num_dst)
+        sampled = carried_blocks(edges)
+        if sampled is not None and sum(sampled.nodes_per_hop) == num_src == num_dst:
+            graph = sampled.graph(edges)
         elif isinstance(edges, Graph):
             graph = edges
         elif is_sparse(edges):
@@ -64,7 +125,7 @@ class Block:
             )
         if edge_weight is not None:
             edge_weight = graph.arrange(edge_weights(edge_weight, graph.num_edges))
-        return cls(graph, edge_weight, hops=hops)
+        return cls(graph, edge_weight, sampled=sampled)
 
     def part(self, rows: slice, edges: slice, num_src: int) -> "Block":
         """The destinations in `rows`, whose edges are `edges` and have sources below `num_src`."""
@@ -106,9 +167,10 @@ def trim(
     graph, rows = block.graph, int(nodes_per_hop[0])
     if not 0 <= rows <= graph.num_dst:
         raise ValueError(f"the hop counts name {rows} seeds in a batch of {graph.num_dst} nodes")
-    vouched = block.hops == (tuple(nodes_per_hop), tuple(edges_per_hop or ()))
+    sampled, counts = block.sampled, (nodes_per_hop, edges_per_hop)
+    vouched = sampled is not None and (sampled.nodes_per_hop, sampled.edges_per_hop) == counts
     counted = (
-        (vouched or graph.src.is_cuda)
+        graph.src.is_cuda
         and edges_per_hop is not None
         and (sum(nodes_per_hop), sum(edges_per_hop)) == (graph.num_dst, graph.num_edges)
     )
@@ -118,7 +180,7 @@ def trim(
             edges, sources = sum(edges_per_hop[: hop + 1]), sum(nodes_per_hop[: hop + 2])
             if not vouched:
                 within = (graph.src[:edges] < sources).all()
-                torch._assert_async((graph.ptr[rows] == edges) & within)
+                assert_async((graph.ptr[rows] == edges) & within)
         else:
             edges = int(graph.ptr[rows])
             sources = max(rows, int(graph.src[:edges].max()) + 1) if edges else rows

@@ -5,19 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
-from pyg_sage.kernels.cpu.census import Census, census
+from pyg_sage._compat import assert_async
 from pyg_sage.kernels.cpu.csr import group_by, sort_groups
+from pyg_sage.kernels.cpu.edge_stats import EdgeStats, edge_stats
 
 MAX_NODES = 2**31 - 1
-
-#: A batch's nodes and edges by hop.
-Hops = tuple[tuple[int, ...], tuple[int, ...]]
-_SAMPLED = WeakIdKeyDictionary()
 
 
 def check_ids(ids: Tensor, num_nodes: int, name: str, wait: bool = True) -> None:
@@ -29,7 +25,7 @@ def check_ids(ids: Tensor, num_nodes: int, name: str, wait: bool = True) -> None
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise ValueError(f"{name} must hold integer node ids, but its dtype is {ids.dtype}")
     if ids.is_cuda and not wait:
-        torch._assert_async(((ids >= 0) & (ids < num_nodes)).all())
+        assert_async(((ids >= 0) & (ids < num_nodes)).all())
     elif ids.numel() > 0:
         low, high = torch.stack(ids.aminmax()).tolist()
         if low < 0 or high >= num_nodes:
@@ -37,6 +33,20 @@ def check_ids(ids: Tensor, num_nodes: int, name: str, wait: bool = True) -> None
                 f"{name} holds node id {low if low < 0 else high}, but there are {num_nodes} "
                 f"nodes, so ids run from 0 to {num_nodes - 1}"
             )
+
+
+def check_row_pointers(
+    ptr: Tensor, num_rows: int, num_entries: int, name: str, wait: bool = True
+) -> None:
+    """Raises ValueError unless `ptr` splits the entries into that many rows; see `check_ids`."""
+    message = f"the row pointers of {name} must ascend from 0 to its number of entries"
+    if num_rows < 0 or ptr.shape != (num_rows + 1,):
+        raise ValueError(f"{message}, with one more than it has rows")
+    ascends = (ptr[0] == 0) & (ptr[-1] == num_entries) & (ptr[1:] >= ptr[:-1]).all()
+    if ptr.is_cuda and not wait:
+        assert_async(ascends)
+    elif not ascends:
+        raise ValueError(message)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +88,6 @@ class Graph:
         return cls(ptr, src, num_src, edge_id)
 
     @classmethod
-    def from_sampled(cls, edge_index: Tensor, num_nodes: int) -> "Graph":
-        """Compresses edges for which `sampled_hops` vouches, with no check and no sort."""
-        src, dst = edge_index.unbind()
-        bounds = torch.arange(num_nodes + 1, device=dst.device)
-        return cls(torch.searchsorted(dst, bounds), src.int(), num_nodes)
-
-    @classmethod
     def from_adjacency(cls, adj_t: Any, wait: bool = True) -> tuple["Graph", Tensor | None]:
         """Compresses a sparse destination × source matrix; also returns its values, if any."""
         num_dst, num_src = adj_t.size(0), adj_t.size(1)
@@ -99,12 +102,7 @@ class Graph:
         check_ids(src, num_src, "adj_t", wait)
         if values is not None and len(values) != len(src):
             raise ValueError(f"a sparse matrix has {len(src)} indices but {len(values)} values")
-        fits = len(ptr) == num_dst + 1
-        ascends = fits and (ptr[0] == 0) & (ptr[-1] == len(src)) & (ptr.diff() >= 0).all()
-        if fits and ptr.is_cuda and not wait:
-            torch._assert_async(ascends)
-        elif not ascends:
-            raise ValueError("adj_t's row pointers must ascend from 0 to its number of entries")
+        check_row_pointers(ptr, num_dst, len(src), "adj_t", wait)
         return cls(ptr.long(), src.int(), num_src), values
 
     @classmethod
@@ -125,8 +123,8 @@ class Graph:
         # Copies, since a loader outlives this check and the matrix may be edited in place.
         return replace(graph, ptr=graph.ptr.clone(), src=graph.src.clone())
 
-    def census(self) -> Census:
-        return census(self.ptr, self.src)
+    def edge_stats(self) -> EdgeStats:
+        return edge_stats(self.ptr, self.src)
 
     def dst(self) -> Tensor:
         """Each edge's destination, as int64."""
@@ -179,21 +177,6 @@ class CompressedData(Data):
     @property
     def num_edges(self) -> int:
         return self.adjacency.num_edges
-
-
-def note_sampled(edge_index: Tensor, nodes_per_hop: list[int], edges_per_hop: list[int]) -> None:
-    """Notes that these edges are in range, ordered by destination, and have these hop counts.
-
-    Finding that out later would make the host wait for a GPU.
-    """
-    if not edge_index.is_inference():  # Those keep no count of changes in place.
-        _SAMPLED[edge_index] = edge_index._version, (tuple(nodes_per_hop), tuple(edges_per_hop))
-
-
-def sampled_hops(edge_index: Any) -> Hops | None:
-    """The counts given to `note_sampled`, if this is that very tensor and it has not changed."""
-    noted = _SAMPLED.get(edge_index) if type(edge_index) is Tensor else None
-    return noted[1] if noted and noted[0] == edge_index._version else None
 
 
 def sparse_edges(adj_t: Tensor) -> tuple[Tensor, Tensor]:

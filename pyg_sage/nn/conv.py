@@ -15,10 +15,10 @@ from torch_geometric.utils import is_sparse, is_torch_sparse_tensor, scatter
 
 from pyg_sage.graph.block import Block, edge_weights, sparse_weights
 from pyg_sage.graph.csr import sparse_edges
+from pyg_sage.graph.sparse import dense_or_csr, to_dense
 from pyg_sage.nn._fused.autograd import is_eager
 from pyg_sage.nn._fused.dense import l2_normalize
 from pyg_sage.nn._fused.layer import FusedLayer
-from pyg_sage.nn._fused.sparse import dense_or_csr, to_dense
 
 Activation = str | Callable[[Tensor], Tensor] | None
 

@@ -9,10 +9,10 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.graph.block import Block
+from pyg_sage.graph.sparse import dense_or_csr, take_rows
 from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.layer import FusedLayer
-from pyg_sage.nn._fused.sparse import dense_or_csr, take_rows
 
 _CPU_CHUNK_VALUES = 1 << 21  # Small enough to stay in cache and in the allocator's free lists.
 _DEVICE_CHUNK_VALUES = 1 << 26

@@ -13,8 +13,8 @@ from torch_geometric.nn.dense.linear import Linear
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_sage.graph.block import Block, trim
+from pyg_sage.graph.sparse import dense_or_csr, to_dense
 from pyg_sage.nn._fused.dense import dropout
-from pyg_sage.nn._fused.sparse import dense_or_csr, to_dense
 from pyg_sage.nn.conv import Activation, WeightedSAGEConv
 from pyg_sage.nn.inference import Share, infer
 

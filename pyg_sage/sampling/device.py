@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_sage.graph.csr import Graph, note_sampled
+from pyg_sage.graph.block import attach_blocks
+from pyg_sage.graph.csr import Graph
 from pyg_sage.kernels.cuda import sampling as triton_sampling
 from pyg_sage.sampling.sample import Hide, Sample
 from pyg_sage.sampling.weights import NodeDistribution
@@ -76,7 +77,7 @@ class DeviceBackend:
         edge = torch.cat(positions)
         edge_index = torch.cat(sources + targets).view(2, len(edge))
         node_counts, edge_counts = [len(hop) for hop in hops], [len(part) for part in sources]
-        note_sampled(edge_index, node_counts, edge_counts)
+        attach_blocks(edge_index, node_counts, edge_counts)
         return Sample.of(
             torch.cat(hops),
             edge_index,

@@ -151,7 +151,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
             supervision = None
             if self._pairs is not None and not are_edges:
                 n, known = sampler.num_nodes, self._pairs
-                if self.exclude == "reverse" and sampler.backend.whole.census().symmetric:
+                if self.exclude == "reverse" and sampler.backend.whole.edge_stats().symmetric:
                     known = torch.cat([known, known.flip(0)], 1)  # One link, listed either way.
                 supervision = Graph.from_edges(known, n, n).sort_rows()
             self._negatives = Negatives(sampler.backend, supervision, self.neg_sampling)

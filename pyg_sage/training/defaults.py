@@ -53,7 +53,7 @@ def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
     """The candidates for node classification."""
     train, degree = len(labels.train), data.num_edges / data.num_nodes
     bare, single = "x" not in data, not labels.multilabel
-    directed = not data.adjacency.census().symmetric
+    directed = not data.adjacency.edge_stats().symmetric
     few = single and train < _FEW_LABELS * data.num_nodes
     base = replace(
         _inputs(data),
@@ -126,7 +126,7 @@ def for_links(data: CompressedData) -> list[Settings]:
     """The settings for learning without labels."""
     settings = replace(
         _inputs(data),
-        reverse_edges=not data.adjacency.census().symmetric,
+        reverse_edges=not data.adjacency.edge_stats().symmetric,
         fanouts=(10, 10),
         hidden=128,
         act="none" if "x" in data and is_sparse(data.x) else "elu",

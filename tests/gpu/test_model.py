@@ -9,7 +9,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from pyg_sage import NeighborLoader, SAGENet
-from pyg_sage.graph.csr import Graph, sampled_hops
+from pyg_sage.graph.block import carried_blocks
+from pyg_sage.graph.csr import Graph
 from pyg_sage.nn import conv
 from pyg_sage.nn._fused import aggregate, autograd, dense
 from pyg_sage.training.engine.precision import precision
@@ -119,11 +120,12 @@ def test_the_model_never_waits_for_a_batch_from_elsewhere(sparse):
 def test_only_an_untouched_batch_skips_the_sort(device, monkeypatch):
     net, _, batch, apply = prepare(device)
     with monkeypatch.context() as patch:
-        patch.delattr(Graph, "from_edges")
+        patch.setattr(torch.Tensor, "sort", None)
         expected = apply(net)
-    assert sampled_hops(batch.edge_index.clone()) is None
+    assert carried_blocks(batch.edge_index) is not None
+    assert carried_blocks(batch.edge_index.clone()) is None
     batch.edge_index.copy_(batch.edge_index.flip(1))
-    assert sampled_hops(batch.edge_index) is None
+    assert carried_blocks(batch.edge_index) is None
     assert_close(apply(net), expected)
 
 

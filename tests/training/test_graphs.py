@@ -20,10 +20,10 @@ def test_only_missing_reverses_are_added():
     before = compress(DATA)
     after = with_reverses(before)
     assert listed(after) == sorted((EDGES | {(2, 1): 4.0}).items())
-    assert after.adjacency.census().symmetric and not before.adjacency.census().symmetric
+    assert after.adjacency.edge_stats().symmetric and not before.adjacency.edge_stats().symmetric
 
 
 def test_only_missing_loops_are_added():
     after = with_self_loops(compress(DATA))
     assert listed(after) == sorted((EDGES | {(0, 0): 1.0, (1, 1): 1.0}).items())
-    assert after.adjacency.census().loops == 3
+    assert after.adjacency.edge_stats().loops == 3

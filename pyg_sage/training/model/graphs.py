@@ -48,7 +48,7 @@ def with_self_loops(data: CompressedData) -> CompressedData:
 
 def with_reverses(data: CompressedData) -> CompressedData:
     """Adds the reverse, with the same weight, of each edge that has none."""
-    if data.adjacency.census().symmetric:
+    if data.adjacency.edge_stats().symmetric:
         return data
     edges = data.adjacency.edge_index()
     src, dst = edges.cpu().numpy()
@@ -69,7 +69,7 @@ def _extended(
 
 def fingerprint(graph: Graph) -> str:
     """Names a graph by its numbered nodes and its edges, in whatever order they are listed."""
-    return f"{graph.num_dst}-{graph.num_edges}-{graph.census().edge_hash:016x}"
+    return f"{graph.num_dst}-{graph.num_edges}-{graph.edge_stats().edge_hash:016x}"
 
 
 def checksum(data: CompressedData, others: Iterable[Tensor | None]) -> str:

@@ -59,7 +59,7 @@ class LinkTask(Task):
         if pairs is None:
             changed = self.data.num_edges != graph.num_edges  # By loops or reverses of ours.
             # A few self pairs teach nothing and do no harm, and spare a copy of every edge.
-            if not changed and 100 * graph.census().loops < graph.num_edges:
+            if not changed and 100 * graph.edge_stats().loops < graph.num_edges:
                 return None
             pairs = graph.edge_index()
         loops = pairs[0] == pairs[1]

@@ -9,7 +9,7 @@ from pyg_sage.kernels.cpu.runtime import Array, array, kernel, mix64
 from pyg_sage.kernels.threads import parallel
 
 
-class Census(NamedTuple):
+class EdgeStats(NamedTuple):
     """The hashes are sums over edges, so they do not depend on the edges' order."""
 
     edge_hash: int
@@ -23,7 +23,7 @@ class Census(NamedTuple):
 
 
 @kernel
-def _census(lo: int, hi: int, ptr: Array, src: Array) -> tuple[np.uint64, np.uint64, int]:
+def _edge_stats(lo: int, hi: int, ptr: Array, src: Array) -> tuple[np.uint64, np.uint64, int]:
     forwards, backwards, loops, half = np.uint64(0), np.uint64(0), 0, np.uint64(32)
     for i in range(lo, hi):
         for j in src[ptr[i] : ptr[i + 1]]:
@@ -33,6 +33,6 @@ def _census(lo: int, hi: int, ptr: Array, src: Array) -> tuple[np.uint64, np.uin
     return forwards, backwards, loops
 
 
-def census(ptr: Tensor, src: Tensor) -> Census:
-    parts = parallel(_census, len(ptr) - 1, 4 * len(src), array(ptr.cpu()), array(src.cpu()))
-    return Census(*(sum(column) % 2**64 for column in zip(*parts, strict=True)))
+def edge_stats(ptr: Tensor, src: Tensor) -> EdgeStats:
+    parts = parallel(_edge_stats, len(ptr) - 1, 4 * len(src), array(ptr.cpu()), array(src.cpu()))
+    return EdgeStats(*(sum(column) % 2**64 for column in zip(*parts, strict=True)))

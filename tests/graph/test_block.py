@@ -1,0 +1,75 @@
+import copy
+import gc
+import io
+import pickle
+import weakref
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import Data
+
+from pyg_sage import SAGENet
+from pyg_sage.graph.block import attach_blocks, carried_blocks
+
+NODES, EDGES = [1, 2, 2], [2, 3]
+
+
+def sampled():
+    edge_index = torch.tensor([[1, 2, 3, 0, 4], [0, 0, 1, 2, 2]])
+    attach_blocks(edge_index, NODES, EDGES, torch.arange(5))
+    return edge_index
+
+
+def saved_and_loaded(tensor):
+    file = io.BytesIO()
+    torch.save(tensor, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def test_blocks_travel_with_a_batch_and_add_no_key():
+    batch = Data(edge_index=sampled(), num_nodes=5).to("cpu")
+    blocks = carried_blocks(batch.edge_index)
+    assert (blocks.nodes_per_hop, blocks.edges_per_hop) == (NODES, EDGES)
+    assert blocks.graph(batch.edge_index).ptr.tolist() == [0, 2, 3, 5, 5, 5]
+    assert sorted(batch.keys()) == ["edge_index", "num_nodes"]
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        torch.clone,
+        copy.copy,
+        copy.deepcopy,
+        saved_and_loaded,
+        lambda tensor: pickle.loads(pickle.dumps(tensor)),
+    ],
+)
+def test_a_copy_carries_nothing(duplicate):
+    edge_index = sampled()
+    other = duplicate(edge_index)
+    assert torch.equal(other, edge_index) and carried_blocks(other) is None
+    assert carried_blocks(edge_index) is not None
+
+
+@pytest.mark.parametrize("through", [lambda t: t, lambda t: t.data, lambda t: t.numpy()])
+def test_a_change_in_place_is_followed(through):
+    net, x, edge_index = SAGENet(3, 4, 2), torch.randn(5, 3), sampled()
+    before = net(x, edge_index, None, NODES, EDGES)
+    through(edge_index)[0, 0] = 4
+    after = net(x, edge_index, None, NODES, EDGES)
+    assert_close(after, net(x, edge_index.clone())[:1])
+    assert not torch.allclose(before, after)
+
+
+def test_blocks_are_dropped_with_a_change_and_freed_with_the_tensor():
+    edge_index = sampled()
+    blocks = weakref.ref(carried_blocks(edge_index))
+    edge_index[0].add_(0)
+    assert carried_blocks(edge_index) is None
+    gc.disable()
+    try:
+        del edge_index
+        assert blocks() is None
+    finally:
+        gc.enable()
