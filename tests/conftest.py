@@ -1,8 +1,12 @@
 import os
+import signal
+import tracemalloc
 
 import pytest
 import torch
 from hypothesis import settings
+
+from pyg_sage import release_memory
 
 if not torch.cuda.is_available():
     # Triton reads this when it is imported, and then runs its kernels on CPU tensors.
@@ -10,6 +14,10 @@ if not torch.cuda.is_available():
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--interrupts", type=int, default=30, help="how often to test Ctrl-C")
 
 
 def pytest_collection_modifyitems(items):
@@ -25,3 +33,20 @@ def set_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Makes SIGINT raise KeyboardInterrupt, which it does not in a background job."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def traced():
+    """Gives the current and the peak bytes of NumPy's arrays, the pool's included, from now on."""
+    release_memory()
+    tracemalloc.start()
+    yield tracemalloc.get_traced_memory
+    tracemalloc.stop()

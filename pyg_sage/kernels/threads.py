@@ -8,20 +8,29 @@ which aborts the process after a fork or when two Python threads enter it.
 
 import ctypes
 import os
+import signal
+import threading
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
+from pyg_sage._compat import torch_library
+from pyg_sage.kernels import switched_on
+
 _MIN_PARALLEL_WORK = 200_000
 _RANGES_PER_THREAD = 4
 _RANGE_WORK = 1_000_000  # Each range takes the GIL again, so only long jobs are cut finer.
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _PID = os.getpid()
+_Task = ctypes.CFUNCTYPE(None)
+_executor = ThreadPoolExecutor(thread_name_prefix="pyg_sage")  # It starts no thread until used.
+_openmp = None  # The entry point of torch's OpenMP runtime, where that has GNU's interface.
+if switched_on("PYG_SAGE_OPENMP"):
+    _openmp = getattr(ctypes.CDLL(torch_library()), "GOMP_parallel", None)
 
 
 def num_threads() -> int:
@@ -29,19 +38,21 @@ def num_threads() -> int:
     return torch.get_num_threads() if os.getpid() == _PID else 1
 
 
-@cache
-def _gomp_parallel() -> Any:
-    """The entry point of the OpenMP runtime that torch links to, where it has GNU's interface."""
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if entry is not None:
-        entry.argtypes = [_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-        entry.restype = None
-    return entry
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="pyg_sage")
+@contextmanager
+def defer_interrupt() -> Iterator[None]:
+    """Holds Ctrl-C back until the end of a block that would lose it, or leave a lock held."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
 
 
 def parallel(
@@ -52,8 +63,8 @@ def parallel(
     `work` is the job's rough count of simple operations: a small job stays on the calling thread.
     With `ptr`, the offsets of each item's edges, ranges even out edges as well as items.
     """
-    threads = min(num_threads(), n) if work >= _MIN_PARALLEL_WORK else 1
-    if threads <= 1:
+    threads = num_threads() if work >= _MIN_PARALLEL_WORK and n > 1 else 1
+    if threads == 1:
         return [function(0, n, *args)]
     count = min(n, threads * min(_RANGES_PER_THREAD, 1 + work // (threads * _RANGE_WORK)))
     bounds = [n * i // count for i in range(count + 1)]
@@ -64,17 +75,27 @@ def parallel(
     results: list[Any] = [None] * count
     errors: list[BaseException] = []
 
-    def drain(_: object) -> None:
+    def drain() -> Iterator[None]:
+        # No exception crosses a C frame, and Ctrl-C can strike before a function's first line.
+        # So a thread resumes this generator, which is already waiting inside its `try`.
         try:
+            yield
             for i in pending:
                 results[i] = function(bounds[i], bounds[i + 1], *args)
-        except BaseException as error:  # It cannot cross the C frame, so it is raised below.
+        except BaseException as error:
             errors.append(error)
 
-    if entry := _gomp_parallel():
-        entry(_Task(drain), None, threads, 0)
+    workers = [drain() for _ in range(threads)]
+    for worker in workers:
+        next(worker)
+    if _openmp:
+        resumed = map(list, workers)
+        # Always the full team: OpenMP ends the threads that a smaller one leaves out.
+        _openmp(_Task(resumed.__next__), None, threads, 0)
+        list(resumed)  # Those left over, if the runtime gave fewer threads.
     else:
-        list(_pool().map(drain, range(threads)))
+        with defer_interrupt():
+            list(_executor.map(list, workers))
     if errors:
         raise errors[0]
     return results

@@ -1,5 +1,6 @@
-"""How CPU kernels are compiled, and what they share."""
+"""What CPU kernels share."""
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -10,13 +11,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
+from pyg_sage.kernels.cpu.compiler import Kernel
+
 Array = np.ndarray[Any, Any]
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+kernel = Kernel
 #: For sums that may be reordered into SIMD lanes. NaN and infinity keep their meaning.
-float_kernel = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-)
+float_kernel = partial(Kernel, fastmath={"reassoc", "contract", "nsz"})
 inline = numba.njit(inline="always")
 
 SIMD_LANES = 8  #: About how many entries of a row count as one simple operation.

@@ -1,0 +1,62 @@
+"""Compiles and caches CPU kernels. The only place that uses private names of Numba."""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, registry, serialize
+
+from pyg_sage.kernels.threads import defer_interrupt
+
+# Numba looks only at a kernel's own file, but kernels inline code and constants from the others.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("[!.]*.py")))
+
+
+class _Cache(caching.FunctionCache):
+    """One file a signature, with a checksum that also covers the sources.
+
+    Numba's own index can point to the wrong code after a failed write, or two at once.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = self
+        self.name = f"{function.__module__}.{function.__name__}"
+
+    def path(self, key: Any) -> Path:
+        build = hashlib.sha256(repr((key, numba.__version__, sys.version)).encode())
+        return Path(self.cache_path, f"{self.name}.{build.hexdigest()[:16]}.nbc")
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError):
+            stored = self.path(key).read_bytes()
+            checksum, code = stored[:32], stored[32:]
+            if checksum == hashlib.sha256(_SOURCES + code).digest():
+                return pickle.loads(code)
+
+    def save(self, key: Any, compiled: Any) -> None:
+        code = serialize.dumps(compiled)
+        self.path(key).write_bytes(hashlib.sha256(_SOURCES + code).digest() + code)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # Such as a full disk.
+            super().save_overload(signature, compiled)
+
+
+class Kernel(registry.CPUDispatcher):
+    """Like `njit(nogil=True, cache=True)`, for a function in this folder."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        options.update(nopython=True, nogil=True, error_model="numpy")
+        super().__init__(function, targetoptions=options)
+        with suppress(RuntimeError):  # Numba found no folder that it may write to.
+            self._cache = _Cache(function)
+
+    def compile(self, signature: Any) -> Any:
+        with defer_interrupt():  # LLVM's callbacks and finalisers would swallow it.
+            return super().compile(signature)
