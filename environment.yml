@@ -15,7 +15,6 @@ dependencies:
   - scipy
   - scikit-learn
   - pandas>=2.2
-  - python-duckdb>=1.3
   - pyarrow
   - safetensors
   - matplotlib-base

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from pyg_sage.files import PathLike, atomic_path
+from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import TableError, show
-from pyg_sage.tables.reading import Source
-from pyg_sage.tables.schema import Schema
+from pyg_sage.tables.io.reading import Source
+from pyg_sage.tables.io.writing import check_writable
 from pyg_sage.tables.scores import Scores
-from pyg_sage.tables.writing import check_writable
 from pyg_sage.training import Model, load_model
 from pyg_sage.training.model.saved import write_model
 

@@ -12,14 +12,14 @@ from pyg_sage.datasets import random_split, split_edges
 from pyg_sage.files import PathLike
 from pyg_sage.graph import Graph
 from pyg_sage.tables import demo
+from pyg_sage.tables.building.loading import TableGraph, read_graph
 from pyg_sage.tables.errors import TableError, show, show_all
 from pyg_sage.tables.folder import TableModel, check_apart, check_folder
-from pyg_sage.tables.loading import TableGraph, read_graph
+from pyg_sage.tables.io.reading import Source
+from pyg_sage.tables.io.writing import write_table
 from pyg_sage.tables.options import TrainOptions
-from pyg_sage.tables.reading import Source
 from pyg_sage.tables.scores import Scores, link_scores, node_scores
 from pyg_sage.tables.values import TEXT
-from pyg_sage.tables.writing import write_table
 from pyg_sage.training import Execution, Report, Settings, defaults, train_links, train_nodes
 from pyg_sage.training.model.graphs import compress, fingerprint
 from pyg_sage.training.tasks.labels import Labels

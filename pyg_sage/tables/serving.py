@@ -15,20 +15,20 @@ from tqdm import tqdm
 
 from pyg_sage.files import PathLike
 from pyg_sage.graph import Graph
+from pyg_sage.tables.building.loading import TableGraph, apply_schema, as_strings
 from pyg_sage.tables.errors import TableError, show
 from pyg_sage.tables.folder import TableModel, check_apart, model_files
-from pyg_sage.tables.loading import TableGraph, apply_schema, as_strings
-from pyg_sage.tables.options import ApplyOptions, RecommendOptions
-from pyg_sage.tables.ranking import best_links
-from pyg_sage.tables.reading import Source
-from pyg_sage.tables.values import TEXT, positions
-from pyg_sage.tables.writing import (
+from pyg_sage.tables.io.reading import Source
+from pyg_sage.tables.io.writing import (
     check_output,
     embedding_table,
     prediction_table,
     recommendation_table,
     write_table,
 )
+from pyg_sage.tables.options import ApplyOptions, RecommendOptions
+from pyg_sage.tables.ranking import best_links
+from pyg_sage.tables.values import TEXT, positions
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.world import World
 

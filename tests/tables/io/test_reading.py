@@ -1,11 +1,14 @@
 import gzip
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from pyg_sage.tables import errors
+from pyg_sage.tables.building.loading import read_graph
 from pyg_sage.tables.errors import TableError
-from pyg_sage.tables.loading import read_graph
+from pyg_sage.tables.io.layout import Hints
+from pyg_sage.tables.io.reading import read_table
 
 PATH = [("1", "2"), ("2", "3")]
 
@@ -35,6 +38,8 @@ PATH = [("1", "2"), ("2", "3")]
         ",0,1\n0,1,2\n1,2,3\n",
         "kind,target,source\nx,2,1\ny,3,2\n",
         "a,b\n1,2,\n2,3,\n",
+        'a,b\n1,2\n2,"3",,\n',
+        '"a", "b"\n "1", "2" \n2,  "3"\n',
         "source,target\n1,2\nsource,target\n2,3\n",
     ],
 )
@@ -76,7 +81,7 @@ def test_an_odd_first_edge_is_not_taken_for_a_header(save, links, row):
     with pytest.raises(TableError, match=r"'ann,fay.*--header or --no-header"):
         read_graph(path)
     assert ("ann", "fay") in links(read_graph(path, header=False))
-    for top in ("citing,cited", "gene1,gene2", "FromPage,ToPage"):
+    for top in ("citing,cited", "node1,node2", "FromNode,ToNode"):
         assert read_graph(save(f"{top}{weight and ',w'}\n{rows}")).data.num_nodes == 13
 
 
@@ -125,6 +130,9 @@ def test_a_file_name_is_just_a_name(tmp_path, save, links, stem):
         ("# x\na,b\n1,2\n3,4,5\n6,7\n", "line 4 has more cells.*'3,4,5'"),
         ("1 2\n2 3 1\n3 4 1\n", "line 2 has more cells"),
         ('a,b\n1,2\n"3,4\n5,6\n', "line 3 has a quote"),
+        ('from,to\n1,2\n3,"4\n5,6\n', "line 3 has a quote"),
+        ('a,b\n1,2\n3,"4"5\n5,6\n', "line 3 has a quote"),
+        ("1,2\n" * 9000 + "3,\0\0\0", "line 9,001 is not UTF-8"),
         ("a,b\n1,2.0\n2,3.0\n", "column 'b' has ids such as '2.0'"),
         ("1,2\n2,3\n3,4\n4,5\n5,6\nNA,7\n", "'NA' among numeric ids"),
         (b"1,2\n" * 9000 + b"\xe9,3\n", "line 9,001 is not UTF-8"),
@@ -173,12 +181,42 @@ def test_a_bad_line_has_its_number_with_either_line_end(save, end):
         read_graph(save(end.join(["# note", "", "a,b", "1,2", "2,3", "4", "5,6", ""])))
 
 
-@pytest.mark.parametrize("row", ["{0},{1}\n", "C{0},P{1}\n"])
-def test_two_words_above_many_ids_of_one_pattern_are_a_header(save, row):
-    rows = "".join(row.format(i, i + 100) for i in range(20))
+def test_two_words_are_a_header_above_many_numbers_but_may_be_ids_among_names(save):
+    rows = "".join(f"{i},{i + 100}\n" for i in range(20))
     assert read_graph(save("Lieferant,Teil\n" + rows)).data.num_nodes == 40
+    rows = "".join(f"u{i},u{i + 100}\n" for i in range(20))
+    with pytest.raises(TableError, match=r"'admin,root'.*--header or --no-header"):
+        read_graph(save("admin,root\n" + rows))
 
 
 def test_comments_among_the_data_start_as_those_on_top(save, links):
     assert links(read_graph(save("% a\n1 2\n% more\n2 3\n"), directed=True)) == PATH
     assert links(read_graph(save("# a\nsource,target\n#,x\n"), directed=True)) == [("#", "x")]
+
+
+@pytest.mark.parametrize("size", [1, 50, 2**24])
+def test_quoted_lines_may_straddle_blocks(save, links, monkeypatch, size):
+    monkeypatch.setattr("pyg_sage.tables.io.text._BLOCK_SIZE", size)
+    rows = [(f'a, "{i}"\n\nb', f"c{i}") for i in range(200)]
+    text = pd.DataFrame(rows, columns=["source", "target"]).to_csv(index=False)
+    assert links(read_graph(save(text), directed=True)) == sorted(rows)
+    with pytest.raises(TableError, match="line 602 has more cells"):
+        read_graph(save(text + "x,y,z\n"))
+
+
+def test_a_wide_table_is_read_and_one_past_the_limit_is_refused(save):
+    def table(width):
+        names = ",".join(f"feature_{j:07}" for j in range(width))
+        return save(f"id,{names}\n1{',0' * width}\n2{',1' * width}\n", "n.csv")
+
+    assert len(read_table(table(7000), Hints(1)).names) == 7001
+    with pytest.raises(TableError, match="limit of 20,000 columns"):
+        read_table(table(20_000), Hints(1))
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view()])
+def test_an_arrow_table_keeps_its_values_beside_pandas_metadata(links, kind):
+    frame = pd.DataFrame(PATH, columns=["s", "t"], index=[5, 9])
+    arrow = pa.Table.from_pandas(frame)
+    arrow = arrow.set_column(0, "s", arrow["s"].cast(kind))
+    assert links(read_graph(arrow, directed=True)) == PATH

@@ -8,10 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pyg_sage.tables.building.loading import read_graph
 from pyg_sage.tables.errors import TableError
-from pyg_sage.tables.escaping import escape, unescape
-from pyg_sage.tables.loading import read_graph
-from pyg_sage.tables.writing import (
+from pyg_sage.tables.io.escaping import escape, unescape
+from pyg_sage.tables.io.writing import (
     check_output,
     embedding_table,
     prediction_table,

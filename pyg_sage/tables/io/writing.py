@@ -18,8 +18,7 @@ from numpy.typing import ArrayLike
 
 from pyg_sage.files import PathLike, atomic_path
 from pyg_sage.tables.errors import TableError
-from pyg_sage.tables.escaping import escape
-from pyg_sage.tables.reading import Frame
+from pyg_sage.tables.io.escaping import escape
 from pyg_sage.tables.values import TEXT, is_list, is_text
 
 SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -80,7 +79,7 @@ def check_writable(path: PathLike) -> None:
         ) from None
 
 
-def write_table(table: Frame | Iterable[Frame], path: PathLike, force: bool = False) -> None:
+def write_table(table: pa.Table | Iterable[pa.Table], path: PathLike, force: bool = False) -> None:
     """Writes a table, or chunks of one as they come, in the format that the suffix names.
 
     The file appears whole or not at all, and replaces one that exists only with `force`. Parquet
@@ -112,7 +111,7 @@ def write_table(table: Frame | Iterable[Frame], path: PathLike, force: bool = Fa
         raise TableError(f"{path}: cannot be written: {error.strerror or error}") from None
 
 
-def _chunks(table: Frame | Iterable[Frame]) -> Iterator[pa.Table]:
+def _chunks(table: pa.Table | Iterable[pa.Table]) -> Iterator[pa.Table]:
     for chunk in [table] if hasattr(table, "columns") else table:
         is_arrow = isinstance(chunk, pa.Table)
         yield chunk if is_arrow else pa.Table.from_pandas(chunk, preserve_index=False)

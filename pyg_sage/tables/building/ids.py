@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pyg_sage.tables import values
 from pyg_sage.tables.errors import ColumnError, TableError, show
-from pyg_sage.tables.reading import Table
+from pyg_sage.tables.io.table import Table
 
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _DAMAGED = r"^(\d\.\d+E\+\d\d|#N/A|#REF!|#VALUE!|#NAME\?|\\N)$"

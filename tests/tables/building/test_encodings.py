@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from pyg_sage.tables import errors
+from pyg_sage.tables.building.loading import apply_schema, read_graph
+from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import TableError
-from pyg_sage.tables.loading import apply_schema, read_graph
-from pyg_sage.tables.schema import Schema
 
 EDGES = pd.DataFrame({"s": [0], "t": [1]})
 

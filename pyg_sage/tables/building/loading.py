@@ -12,12 +12,10 @@ import torch
 from scipy import sparse
 from torch_geometric.data import Data
 
-from pyg_sage.tables.edges import choose_ends, merge_edges, read_weights
-from pyg_sage.tables.encodings import Encoding
-from pyg_sage.tables.errors import TableError, show, show_all
-from pyg_sage.tables.ids import number_nodes
-from pyg_sage.tables.layout import Role
-from pyg_sage.tables.nodes import (
+from pyg_sage.tables.building.edges import choose_ends, merge_edges, read_weights
+from pyg_sage.tables.building.encodings import Encoding
+from pyg_sage.tables.building.ids import number_nodes
+from pyg_sage.tables.building.nodes import (
     choose_id,
     encode_features,
     encode_labels,
@@ -25,8 +23,11 @@ from pyg_sage.tables.nodes import (
     fit_features,
     note_unseen,
 )
-from pyg_sage.tables.reading import Source, Table, read_table
-from pyg_sage.tables.schema import Schema
+from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.errors import TableError, show, show_all
+from pyg_sage.tables.io.layout import Hints
+from pyg_sage.tables.io.reading import Source, read_table
+from pyg_sage.tables.io.table import Table
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def read_graph(
         raise TableError(f"column {show(needed)} needs a node table; pass one with --nodes")
     named = [part for name in asked or () for part in (name, *name.split(","))]
     node_table = _read_nodes(nodes, [id, label, *named], header, node_header)
-    edge_table = read_table(edges, Role(2, _given(source, target, weight), header))
+    edge_table = read_table(edges, Hints(2, _given(source, target, weight), header))
     weight = None if weight is None else edge_table.require(weight)
     source, target = choose_ends(edge_table, source, target, weight)
 
@@ -145,7 +146,7 @@ def apply_schema(
         raise TableError(f"the features {show_all(columns)} need a node table; pass --nodes")
     node_table = _read_nodes(nodes, [schema.id, schema.label, *columns], header, node_header)
     wanted = _given(schema.source, schema.target, schema.weight)
-    edge_table = read_table(edges, Role(2, wanted, header))
+    edge_table = read_table(edges, Hints(2, wanted, header))
 
     def choice(table: Table, role: str) -> str | None:
         name = getattr(schema, role)
@@ -186,7 +187,7 @@ def _given(*names: str | None) -> list[str]:
 def _read_nodes(
     nodes: Source | None, wanted: list[str | None], header: bool | None, node_header: bool | None
 ) -> Table | None:
-    role = Role(1, _given(*wanted), node_header, assume_header=bool(header))
+    role = Hints(1, _given(*wanted), node_header, assume_header=bool(header))
     return None if nodes is None else read_table(nodes, role)
 
 

@@ -11,10 +11,10 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from pyg_sage.tables.building.loading import apply_schema, read_graph
+from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import TableError
-from pyg_sage.tables.loading import apply_schema, read_graph
-from pyg_sage.tables.schema import Schema
-from pyg_sage.tables.writing import write_table
+from pyg_sage.tables.io.writing import write_table
 
 EDGES = pd.DataFrame({"s": [1, 2], "t": [2, 3], "w": [1.0, 2.0]})
 NODES = pd.DataFrame({"id": [3, 1, 2], "size": [1.5, 2, 4], "kind": ["b", None, "a"]})

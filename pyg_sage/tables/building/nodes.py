@@ -7,11 +7,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from pyg_sage.tables import errors, values
-from pyg_sage.tables.encodings import Block, Encoding, unseen
+from pyg_sage.tables.building.encodings import Block, Encoding, unseen
+from pyg_sage.tables.building.fitting import fit_encoding
 from pyg_sage.tables.errors import ColumnError, TableError, check_limit, show, show_all
-from pyg_sage.tables.fitting import fit_encoding
-from pyg_sage.tables.layout import fold, names_keys
-from pyg_sage.tables.reading import Table
+from pyg_sage.tables.io.layout import fold, names_ids
+from pyg_sage.tables.io.table import Table
 
 SPARSE_WIDTH, SPARSE_DENSITY = 256, 0.1
 
@@ -35,7 +35,7 @@ def choose_id(nodes: Table, id: str | None, ends: list[pa.ChunkedArray]) -> str:
         return first
     linked = {name: _count_linked(nodes.column(name)[:1000], ends) for name in choices}
     fit = [name for name in choices if 2 * linked[name] >= max(linked.values())]
-    likely = (n for n in fit if names_keys([n], 1) or values.all_differ(nodes.column(n)))
+    likely = (n for n in fit if names_ids([n], 1) or values.all_differ(nodes.column(n)))
     return next(likely, fit[0])
 
 

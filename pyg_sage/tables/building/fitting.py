@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.encodings import (
+from pyg_sage.tables.building.encodings import (
     Bag,
     Boolean,
     Category,
@@ -15,7 +15,7 @@ from pyg_sage.tables.encodings import (
     as_matrix,
 )
 from pyg_sage.tables.errors import ColumnError, show
-from pyg_sage.tables.reading import Table
+from pyg_sage.tables.io.table import Table
 
 MAX_VOCABULARY = 20_000
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self, get_args
 
-from pyg_sage.tables.encodings import Encoding
+from pyg_sage.tables.building.encodings import Encoding
 from pyg_sage.tables.errors import TableError
 
 FORMAT_VERSION = 1

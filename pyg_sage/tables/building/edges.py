@@ -10,8 +10,8 @@ from torch import Tensor
 from pyg_sage.graph.pair_keys import distinct, pack
 from pyg_sage.tables import values
 from pyg_sage.tables.errors import ColumnError, TableError, show, show_all
-from pyg_sage.tables.layout import names_keys
-from pyg_sage.tables.reading import Table
+from pyg_sage.tables.io.layout import names_ids
+from pyg_sage.tables.io.table import Table
 
 _USUAL_ENDS = [("source", "target"), ("src", "dst"), ("from", "to"), ("row", "col")]
 _ROW_NUMBER = re.compile(r"index|row|(row|edge)[ _]?(id|no|number)|#", re.IGNORECASE)
@@ -39,7 +39,7 @@ def choose_ends(
         free[0] in edges.unnamed or (_ROW_NUMBER.fullmatch(free[0]) and never_repeats(free[0]))
     ):
         free.pop(0)  # The row index that pandas and R write, or a sheet's empty margin.
-    if not any(chosen) and len(free) > 2 and names_keys(free[:3], 3) and never_repeats(free[0]):
+    if not any(chosen) and len(free) > 2 and names_ids(free[:3], 3) and never_repeats(free[0]):
         raise TableError(  # As in order_id, customer_id, product_id.
             f"{edges.name}: has three columns of ids, {show_all(free[:3])}, and the first never "
             "repeats; name the two ends of an edge with --source and --target"

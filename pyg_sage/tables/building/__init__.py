@@ -1,0 +1,1 @@
+"""Makes a graph of tables: its ids, edges, labels and features."""

@@ -1,0 +1,213 @@
+"""Tells from a text table's first lines what separates its cells and where its data start.
+
+A general sniffer will not do: it takes the first edge of a list of names for a header, and skips
+rows that do not fit. Here a row is only set aside on evidence, and doubt is an error.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyg_sage.tables import errors
+from pyg_sage.tables.errors import TableError, check_limit, show
+from pyg_sage.tables.values import MISSING
+
+#: A number, a truth value, a hash or a list: what no column is called.
+_VALUE = re.compile(
+    r"(?is)[+\-−]?[.,]?\d[\d.,]*(e[+-]?\d+)?|[+-]?inf|true|false|[\da-f-]{12,}|[\[{].*[\]}]"
+)
+_ID_NAME = re.compile(
+    r"(?i)(source|target|src|dst|dest|destination|origin|from|to|start|end|head|tail|left|right"
+    r"|node|vertex|user|item|customer|product|parent|child|sender|receiver|follow(er|ee)|cit(ing|ed)"
+    r"|name|key|index|id)([ _.-]?(node|id|name))*([ _.-]?[012ab])?|.*[ _.:]id|(?-i:.*[a-z]I[dD])"
+)
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a table before it is read."""
+
+    num_ids: int  #: How many leading columns hold ids: 2 in an edge list, 1 in a node table.
+    wanted: Sequence[str | None] = ()  #: The columns that the user named.
+    header: bool | None = None  #: Whether the first row is a header, if the user said so.
+    assume_header: bool = False  #: Whether to take a header where the file does not tell.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a text table is laid out."""
+
+    delimiter: str  #: A space stands for any run of spaces and tabs.
+    skip: int  #: The number of lines above the data.
+    names: Row
+    titles: list[str]
+    comment_marks: set[str]
+
+
+def fold(name: str) -> str:
+    """A column's name without letter case and stray spaces."""
+    return " ".join(name.split()).casefold()
+
+
+def names_ids(row: Row, count: int) -> bool:
+    """Whether a row starts with the usual names of id columns, such as `source` and `target`."""
+    cells = row[1:] if len(row) > count and not row[0] else row
+    return all(_ID_NAME.fullmatch(cell.lstrip("#")) for cell in cells[:count])
+
+
+def find_layout(name: str, lines: list[str], hints: Hints) -> Layout:
+    """The layout of the file `name`, which starts with `lines`."""
+    if lines and lines[0].startswith("%%MatrixMarket"):
+        raise TableError(f"{name}: is a Matrix Market file; remove its first line and its sizes")
+    filled = [line for line in lines if line.strip()]
+    plain = [line for line in filled if not _starts_as_comment(line)]
+    delimiter = _delimiter(plain or filled, hints.num_ids)
+    width = _usual_width(_rows(plain or filled[-1:], delimiter))
+    check_limit(name, width, errors.MAX_COLUMNS, "columns")
+
+    top = 0
+    while top < len(lines) and _is_comment(lines[top], delimiter, width):
+        top += 1
+    comments = [line.lstrip() for line in lines[:top] if line.strip()]
+    numbered = _rows(lines[top:], delimiter)
+    if not numbered:
+        raise TableError(f"{name}: is empty" + (", but for comments" if comments else ""))
+    rows = [row for *_, row in numbered]
+
+    start = _count_titles(rows, width, hints)
+    begin, end, row = numbered[start]
+    is_header = _is_header(row, rows[start + 1 :], hints)
+    if is_header is None and not hints.assume_header:
+        flag = "header" if hints.num_ids == 2 else "node-header"
+        raise TableError(
+            f"{name}: cannot tell whether line {top + begin + 1}, {show(delimiter.join(row))}, "
+            f"is a header or data; pass --{flag} or --no-{flag}"
+        )
+    while len(row) > width and not row[-1]:
+        row.pop()
+    names, skip = row, top + end
+    if is_header is False:
+        names, skip = [f"column{j + 1}" for j in range(len(row))], top + begin
+        for *_, cells in _rows([line.lstrip("#%/ ") for line in comments[-1:]], delimiter):
+            if len(cells) == len(row) and _names_wanted(cells, hints):  # As in "# from to weight".
+                names = cells
+    titles = [delimiter.join(filter(None, title)) for title in rows[:start]]
+    return Layout(delimiter, skip, names, titles, {line[0] for line in comments} - {"/"})
+
+
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, int, Row]]:
+    """The first line, the line after the last and the cells of each row that is not blank."""
+    if delimiter == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, begin = [], 0
+    usual_limit = csv.field_size_limit(2**30)  # It is global to the process, so it is put back.
+    try:
+        for cells in reader:
+            if any(row := [cell.strip() for cell in cells]):
+                rows.append((begin, reader.line_num, row))
+            begin = reader.line_num
+    finally:
+        csv.field_size_limit(usual_limit)
+    return rows
+
+
+def _usual_width(rows: list[tuple[int, int, Row]]) -> int:
+    widths = Counter(len(row) for *_, row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def _delimiter(lines: list[str], num_ids: int) -> str:
+    def fit(delimiter: str) -> float:
+        rows = _rows(lines, delimiter)
+        width = _usual_width(rows)
+        return sum(len(row) == width > 1 for *_, row in rows) / max(len(rows), 1)
+
+    if all(re.match(r"\s*\d+ +\d+(\s|$)", line) for line in lines):
+        return " "
+    fits = {delimiter: fit(delimiter) for delimiter in "\t;,|"}
+    best = max(fits, key=fits.__getitem__)
+    if num_ids == 1 and _ID_NAME.fullmatch(lines[0].strip(' \r\n"')) and not fits[best]:
+        return ","  # One column of ids, which may hold spaces.
+    if fits[best] == 1 or (fits[best] > 0.25 and best != "\t"):
+        return best
+    return " " if fit(" ") > fits[best] else best
+
+
+def _starts_as_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "%", "//"))
+
+
+def _is_comment(line: str, delimiter: str, width: int) -> bool:
+    """Whether a line on top is blank or a comment. `#python,#java` is an edge between hashtags."""
+    rows = _rows([line], delimiter)
+    if not rows or not _starts_as_comment(line):
+        return not rows
+    row = rows[0][2]
+    if row[0] in ("#", "%") and delimiter != " " and len(row) == width and all(row[1:]):
+        return False
+    return len(row) != width or not re.fullmatch(r"(#|%|//)[^\s#%]+", row[0])
+
+
+def _names_wanted(row: Row, hints: Hints) -> bool:
+    wanted = {fold(name) for name in hints.wanted if name and not _VALUE.fullmatch(name)}
+    return any(fold(cell) in wanted for cell in row)
+
+
+def _count_titles(rows: list[Row], width: int, hints: Hints) -> int:
+    """How many rows are titles: any prose above a header of known names, or else lone cells."""
+    lone = 0
+    for i, row in enumerate(rows[:-1][:10]):
+        if width > 1 and sum(map(bool, row)) == 1 and not _VALUE.fullmatch(row[0]):
+            lone += lone == i and len(row) == 1
+            continue
+        known = names_ids(row, hints.num_ids) or _names_wanted(row, hints)
+        below_lone = all(sum(map(bool, above)) == 1 for above in rows[:i])
+        if (known or (i and below_lone)) and _is_header(row, rows[i + 1 :], hints):
+            return i
+        if not any(" " in cell or cell.endswith(":") for cell in row):
+            break
+    return lone
+
+
+def _pattern(cell: str) -> str:
+    """What ids or values of one kind have in common: `u17` and `u5` both give `u0`."""
+    return "0" if _VALUE.fullmatch(cell) else re.sub(r"\d+", "0", cell)
+
+
+def _is_header(row: Row, body: list[Row], hints: Hints) -> bool | None:
+    """Whether `row` names the columns of `body`, or None if the evidence is absent or mixed."""
+    n = hints.num_ids
+    if hints.header is not None:
+        return hints.header
+    if row == ["", *map(str, range(len(row) - 1))]:  # As pandas numbers a frame's columns.
+        return True
+    named = names_ids(row, n) or {"source", "target"} <= set(map(fold, row))
+    body = [other for other in body if len(other) >= len(row) and not (named and other == row)]
+    ids = {cell for other in body for cell in other[:n]}
+    like_data, unlike_data, above_numbers = False, False, []
+    for j, cell in enumerate(row):
+        below = {_pattern(other[j]) for other in body if other[j].lower() not in MISSING}
+        if cell.lower() in MISSING:
+            continue
+        if _pattern(cell) in {"0", *below} or (j < n and cell in ids):
+            like_data = True
+        elif _names_wanted([cell], hints):
+            return True
+        elif below == {"0"}:
+            above_numbers.append(j)
+        elif below and all("0" in pattern for pattern in below):
+            unlike_data |= j < n and "0" not in _pattern(cell)
+    if named and above_numbers:
+        return True
+    # `ann,fay` may be an edge above a few numeric ids, but `u,v` is none, nor are words above many.
+    words = "".join(row[:n]).lower()
+    many = len(ids) >= 30 and not re.search(r"\d\d", words)
+    sure = n == 1 or many or words in ("ab", "ij", "st", "uv", "xy")
+    if named or max(above_numbers, default=0) >= n or (len(above_numbers) == n and sure):
+        return None if like_data else True
+    return False if like_data and not (above_numbers or unlike_data) else None
