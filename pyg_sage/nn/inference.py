@@ -20,7 +20,7 @@ _BYTES_A_CHUNK_VALUE = 64  # A chunk holds a dozen float32 matrices of its size 
 _ROW_MULTIPLE = 4096
 
 
-class Share(Protocol):
+class Partition(Protocol):
     """One process's part in an inference that several carry out together."""
 
     def rows(self, num_rows: int) -> slice:
@@ -37,7 +37,7 @@ def infer(
     chunk_size: int | None,
     embeddings: bool,
     device: torch.device | str | None,
-    share: Share | None,
+    partition: Partition | None,
 ) -> Tensor:
     """`SAGENet.inference`, for a network that is in eval mode."""
     x = data.x
@@ -61,7 +61,7 @@ def infer(
     elif net.head is None and len(layers) > 1 and last.fused is not None and last.fused.can_narrow:
         layers[-2].head, layers[-2].out_width = last.fused.narrow(), 2 * last.out_width
     for layer in layers:
-        x = layer.run(x, chunk_size, share)
+        x = layer.run(x, chunk_size, partition)
     return x
 
 
@@ -93,7 +93,7 @@ class _Layer:
         self.out_width: int = conv.out_channels
         self.ptr = whole.graph.ptr.cpu()
 
-    def run(self, x: Tensor, chunk_size: int | None, share: Share | None) -> Tensor:
+    def run(self, x: Tensor, chunk_size: int | None, partition: Partition | None) -> Tensor:
         conv, fused, everything = self.conv, self.fused, slice(0, x.size(0))
         budget = _CPU_CHUNK_VALUES if self.device.type == "cpu" else _DEVICE_CHUNK_VALUES
         if self.device.type == "cuda":
@@ -115,10 +115,10 @@ class _Layer:
         else:
             runs = self._chunks(everything, rows, self.whole.graph.num_edges)
             sent = self._fill(conv.out_channels, runs, lambda r: fused.send(self._input(x, r)))
-        chunks = self._chunks(share.rows(x.size(0)) if share else everything, rows, edges)
+        chunks = self._chunks(partition.rows(x.size(0)) if partition else everything, rows, edges)
         out = self._fill(self.out_width, chunks, lambda r: self._receive(x, sent, r))
-        if share is not None:
-            share.exchange(out)
+        if partition is not None:
+            partition.exchange(out)
         return out
 
     def _chunks(self, span: slice, max_rows: int, max_edges: int) -> Iterator[slice]:

@@ -16,7 +16,7 @@ from pyg_sage.graph.block import Block, trim
 from pyg_sage.graph.sparse import dense_or_csr, to_dense
 from pyg_sage.nn._fused.dense import dropout
 from pyg_sage.nn.conv import Activation, WeightedSAGEConv
-from pyg_sage.nn.inference import Share, infer
+from pyg_sage.nn.inference import Partition, infer
 
 _NORMS: dict[str | None, Callable[[int], torch.nn.Module]] = {
     None: torch.nn.Identity,
@@ -83,7 +83,7 @@ class SAGENet(torch.nn.Module):
         widths.append(hidden_channels if has_head else self.out_channels)
         acts = [act] * (num_layers - 1) + [act if last_act else None]
         self.convs = torch.nn.ModuleList(
-            # Copies, so that layers do not share a learnable activation or aggregation.
+            # Copies, so that layers do not partition a learnable activation or aggregation.
             WeightedSAGEConv(*pair, act=deepcopy(layer_act), **deepcopy(conv_kwargs))
             for pair, layer_act in zip(pairwise(widths), acts, strict=True)
         )
@@ -195,7 +195,7 @@ class SAGENet(torch.nn.Module):
         chunk_size: int | None = None,
         embeddings: bool = False,
         device: torch.device | str | None = None,
-        share: Share | None = None,
+        partition: Partition | None = None,
     ) -> Tensor:
         """Every node's output from all its neighbours, layer by layer, as in eval mode.
 
@@ -208,13 +208,13 @@ class SAGENet(torch.nn.Module):
             embeddings: Whether to stop before the head.
             device: Where the layers' outputs are kept, `data.x`'s device by default. The work is
                 done on the model's device.
-            share: Splits each layer's nodes among several processes.
+            partition: Splits each layer's nodes among several processes.
         """
         modes = {module: module.training for module in self.modules()}
         self.eval()
         try:
             with torch.no_grad():
-                return infer(self, data, edge_weight, chunk_size, embeddings, device, share)
+                return infer(self, data, edge_weight, chunk_size, embeddings, device, partition)
         finally:
             for module, mode in modes.items():
                 module.training = mode

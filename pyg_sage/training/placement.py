@@ -135,4 +135,4 @@ def inference(
     """Exact inference with the graph's weights, shared out among the world's processes."""
     if world is None:
         data = place(data, net, next(net.parameters()).device)[0]
-    return net.inference(data, data.get("edge_weight"), embeddings=embeddings, share=world)
+    return net.inference(data, data.get("edge_weight"), embeddings=embeddings, partition=world)

@@ -16,7 +16,7 @@ _EXCHANGE_VALUES = 1 << 24
 
 @dataclass(frozen=True)
 class World:
-    """This process's rank and device. It is also the `share` of `SAGENet.inference`."""
+    """This process's rank and device. It is also the `partition` of `SAGENet.inference`."""
 
     device: torch.device
     rank: int = 0

@@ -7,8 +7,8 @@ from pyg_sage.graph.block import Block
 from pyg_sage.kernels.cpu import epilogue
 from pyg_sage.kernels.cpu.epilogue import Steps
 from pyg_sage.nn._fused import dense as dense_module
-from pyg_sage.nn._fused.aggregate import neighbor_sum
 from pyg_sage.nn._fused.dense import dense
+from pyg_sage.nn.aggregate import neighbor_sum
 
 SEED = 2**61 + 12345
 

@@ -11,8 +11,8 @@ from torch._subclasses import FakeTensorMode
 from pyg_sage import NeighborLoader, SAGENet
 from pyg_sage.graph.block import carried_blocks
 from pyg_sage.graph.csr import Graph
-from pyg_sage.nn import conv
-from pyg_sage.nn._fused import aggregate, autograd, dense
+from pyg_sage.nn import aggregate, conv
+from pyg_sage.nn._fused import autograd, dense
 from pyg_sage.training.engine.precision import precision
 from tests.reference import shaken
 from tests.sampling.graphs import first, random_graph

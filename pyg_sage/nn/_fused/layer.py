@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import take_rows
-from pyg_sage.nn._fused.aggregate import messages, neighbor_max, neighbor_sum
 from pyg_sage.nn._fused.dense import dense, dropout
 from pyg_sage.nn._fused.sparse import linear, sparse_product
+from pyg_sage.nn.aggregate import messages, neighbor_max, neighbor_sum
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
 

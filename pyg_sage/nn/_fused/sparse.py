@@ -5,8 +5,8 @@ from torch import Tensor
 
 from pyg_sage.graph import Graph
 from pyg_sage.graph.block import Block
-from pyg_sage.nn._fused.aggregate import neighbor_sum
 from pyg_sage.nn._fused.dense import dense
+from pyg_sage.nn.aggregate import neighbor_sum
 
 
 def sparse_product(x: Tensor, weight: Tensor) -> Tensor:

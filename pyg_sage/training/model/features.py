@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pyg_sage.graph import Graph
 from pyg_sage.graph.block import Block
-from pyg_sage.nn._fused.aggregate import neighbor_sum
 from pyg_sage.nn._fused.dense import l2_normalize
+from pyg_sage.nn.aggregate import neighbor_sum
 
 _CHUNK_VALUES = 1 << 24
 _SPARSE_BELOW = 0.08  # The density at which a sparse first layer stops paying.

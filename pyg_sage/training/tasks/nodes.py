@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.block import Block
-from pyg_sage.nn._fused.aggregate import neighbor_sum
+from pyg_sage.nn.aggregate import neighbor_sum
 from pyg_sage.sampling import NeighborLoader
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import new_model
