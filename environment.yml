@@ -7,20 +7,23 @@ channels:
 dependencies:
   - python>=3.11
   - pip
-  - pytorch>=2.7
+  - pytorch>=2.7.1
   - pytorch_geometric>=2.7
   - pytorch_sparse
-  - ogb>=1.3.6
   - numba>=0.61
-  - scipy
-  - scikit-learn
-  - pandas>=2.2
-  - pyarrow
-  - safetensors
-  - matplotlib-base
+  - numpy>=2.0
+  - scipy>=1.13
+  - scikit-learn>=1.5
+  - ogb>=1.3.6
+  - pandas>=2.2.2
+  - pyarrow>=17
+  - safetensors>=0.4.3
+  - matplotlib-base>=3.8.4
   - tyro>=1.0.10
-  - tqdm
-  - platformdirs
-  - filelock
-  - pytest
-  - hypothesis
+  - tqdm>=4.66
+  - platformdirs>=4
+  - filelock>=3.13.1
+  - python-xxhash>=3.4.1
+  - pytest>=8
+  - pytest-xdist>=3.6.1
+  - hypothesis>=6.100.8

@@ -1,4 +1,8 @@
-"""GraphSAGE for PyTorch Geometric."""
+"""GraphSAGE for PyTorch Geometric: a fused layer, a network, two loaders and two link losses.
+
+`pyg_sage.training` has the trainer, `pyg_sage.datasets` graphs to train on, and `pyg_sage.tables`
+trains on your own tables.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -33,4 +37,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*globals(), *__all__]

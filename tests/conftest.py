@@ -20,6 +20,18 @@ def pytest_addoption(parser):
     parser.addoption("--interrupts", type=int, default=30, help="how often to test Ctrl-C")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """The whole suite runs on a process a core. Given paths, or `-n 0`, it stays in this one."""
+    option = config.option
+    if option.file_or_dir or option.collectonly or hasattr(config, "workerinput"):
+        return
+    if getattr(option, "numprocesses", 0) is None:
+        option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
+        # For the workers. A test of threads asks for more with `set_threads`.
+        os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+
+
 def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
         for item in items:

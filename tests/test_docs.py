@@ -1,10 +1,14 @@
-"""The Python examples of the README and docs/ run, page by page."""
+"""The Python examples of the README, of docs/ and of the package's docstrings run."""
 
+import doctest
 import re
+from importlib import import_module
 
 import pytest
+import torch
 
 from tests.commands import ROOT
+from tests.sources import MODULES
 
 PAGES = {
     page.name: blocks
@@ -13,10 +17,21 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYG_SAGE_DATA", str(tmp_path))
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("name", [name for name, source in MODULES.items() if ">>> " in source])
+def test_docstring_examples_run(name):
+    results = doctest.testmod(import_module(name), verbose=False, optionflags=doctest.ELLIPSIS)
+    assert results.failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page):
     namespace = {"__name__": "example"}
     for number, block in enumerate(PAGES[page], 1):
         exec(compile(block, f"{page}, example {number}", "exec"), namespace)
