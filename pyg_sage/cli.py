@@ -1,66 +1,34 @@
 """The `pyg-sage` command: flags in, one call of `pyg_sage.tables`, and one line for a failure."""
 
-import io
+import inspect
+import itertools
+import os
 import re
 import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
-from pyg_sage import tables
-from pyg_sage.tables.options import ApplyOptions, RecommendOptions, TrainOptions
+from pyg_sage import __version__, tables
+from pyg_sage.tables.errors import OptionError
 
-_NAME = "pyg-sage"
 _GRACE_SECONDS = 1.0
 
-
-@dataclass(frozen=True, kw_only=True)
-class _TrainFiles:
-    edges: Path | None = None
-    """The edge list: CSV, TSV (gzipped or not) or Parquet. Required unless --demo."""
-    nodes: Path | None = None
-    """The node table: an id, and features or a label."""
-    out: Path | None = None
-    """The folder for the model and its plots. Required unless --demo."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _ApplyFiles:
-    model: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="MODEL")]
-    """The folder that train wrote."""
-    edges: Path
-    """The edge list: CSV, TSV (gzipped or not) or Parquet."""
-    nodes: Path | None = None
-    """The node table, which a model with features needs."""
-    out: Path
-    """The file to write: .parquet, .csv, .tsv, .csv.gz or .tsv.gz."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Train(TrainOptions, _TrainFiles):
-    """Train a model on a graph: of --label if given, and otherwise of its links."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Embed(ApplyOptions, _ApplyFiles):
-    """Write each node's embedding."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Predict(ApplyOptions, _ApplyFiles):
-    """Write each node's class and its probability."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recommend(RecommendOptions, _ApplyFiles):
-    """Write each node's likeliest new links."""
+#: Parameters whose flag has another type: by name, and else by their annotation.
+_FLAG_TYPES = {
+    "model": Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="MODEL")],
+    "features": Annotated[list[str] | None, tyro.conf.arg(metavar="[COLUMN ...]")],
+    "only": Annotated[list[str] | None, tyro.conf.arg(metavar="ID [ID ...]")],
+    **dict.fromkeys(["edges", "nodes", "out"], Path | None),
+    "str | None": Annotated[str | None, tyro.conf.arg(metavar="COLUMN")],
+    "bool": Annotated[bool, tyro.conf.FlagCreatePairsOff],
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,63 +36,66 @@ def main(arguments: Sequence[str] | None = None) -> int:
     stops: list[int] = []
     try:
         with _stoppable(stops):
-            _run(_parse(sys.argv[1:] if arguments is None else arguments))
+            _run(list(sys.argv[1:] if arguments is None else arguments))
     except BaseException as error:
         if stops:  # A library may have made its own error of the interrupt.
             return _fail("interrupted", 128 + stops[0])
-        if isinstance(error, SystemExit):
-            return _fail(error.code, 2) if isinstance(error.code, str) else error.code or 0
-        if isinstance(error, MemoryError) or _is_torch_memory_error(error):
+        if isinstance(error, SystemExit):  # tyro has shown the help, or what is wrong with a flag.
+            return int(error.code or 0)
+        from_torch = re.search("can't allocate memory|out of memory", str(error))
+        if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and from_torch):
             return _fail("out of memory; use a smaller graph, fewer --features or another --device")
         if isinstance(error, ValueError | OSError):
-            return _fail(str(error))
+            return _fail(str(error), 2 if isinstance(error, OptionError) else 1)
         raise
     return 0
 
 
-def _parse(arguments: Sequence[str]) -> Any:
-    """The command and its flags. Of tyro's box for a mistake, the first paragraph is kept."""
-    commands: dict[str, Any] = {c.__name__.lower(): c for c in (Train, Embed, Predict, Recommend)}
-    try:
-        with redirect_stderr(io.StringIO()) as box:
-            return tyro.extras.subcommand_cli_from_dict(
-                commands,
-                prog=_NAME,
-                description="GraphSAGE on your own tables. Try: pyg-sage train --demo",
-                args=arguments,
-                config=(tyro.conf.DisallowNone,),
-            )
-    except ValueError as error:  # Some releases of tyro pass on what the options raise.
-        raise SystemExit(str(error)) from None
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        text = re.sub(r"\x1b\[[\d;]*m", "", box.getvalue())
-        cause = re.sub(r"[│╭╮╰╯─]", "", text.partition("\n")[2].partition("──")[0])
-        where = [_NAME, *(word for word in arguments[:1] if word in commands)]
-        raise SystemExit(f"{cause.strip().rstrip('.')}; see {' '.join(where)} --help") from None
+def _command(operation: Callable) -> Callable:
+    """A function with the flags and the help of `operation`, which returns the flags' values."""
+    signature = inspect.signature(operation)
+
+    def command(*model: Path, **flags: object) -> tuple[Callable, dict[str, Any]]:
+        return operation, signature.bind(*model, **flags).arguments
+
+    command.__doc__, command.__annotations__ = (
+        operation.__doc__,
+        {
+            name: _FLAG_TYPES.get(name) or _FLAG_TYPES.get(p.annotation, p.annotation)
+            for name, p in signature.parameters.items()
+        },
+    )
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    return command
 
 
-def _run(command: Any) -> None:
-    if not isinstance(command, Train):
-        getattr(tables, type(command).__name__.lower())(**vars(command))
-        command.say([f"Wrote {command.out}"])
-        return
-    if not command.demo and (command.edges is None or command.out is None):
-        raise SystemExit(f"train needs --edges and --out, or --demo; see {_NAME} train --help")
-    if command.out is None:
-        from pyg_sage.tables.demo import free_folder
-
-        command = replace(command, out=free_folder())
-    model = tables.train(**vars(command))
-    print(model.scores)
-    command.say([f"Wrote the model and its plots to {command.out}"])
-    if model.ids is not None:
-        command.say(["It knows nodes by their ids; with node features it could serve unseen ones"])
-    if command.demo:
-        edges, nodes = (f"{command.out}/{name}.csv" for name in ("edges", "nodes"))
-        words = [_NAME, "predict", str(command.out), "--edges", edges, "--nodes", nodes]
-        command.say([f"Next: {shlex.join(words)} --out predictions.csv"])
+def _run(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        return print(f"pyg-sage {__version__}")
+    operations = (tables.train, tables.embed, tables.predict, tables.recommend)
+    operation, flags = tyro.extras.subcommand_cli_from_dict(
+        {operation.__name__: _command(operation) for operation in operations},
+        prog="pyg-sage",
+        description="GraphSAGE on your own tables. Try `train --demo`, or `--version`.",
+        args=arguments,
+        config=(tyro.conf.DisallowNone,),
+    )
+    if flags.get("demo") and flags["out"] is None:
+        names = (f"cora-demo-{n}" if n > 1 else "cora-demo" for n in itertools.count(1))
+        flags["out"] = next(itertools.filterfalse(os.path.lexists, names))
+    if (out := flags["out"]) is None:
+        raise OptionError(f"{operation.__name__} needs --out")
+    model, notes = operation(**flags), [f"Wrote {out}"]
+    if operation is tables.train:
+        print(model.scores)
+        if model.ids is not None:
+            notes.append("It knows nodes by their ids; with node features it could serve new ones")
+        if flags["demo"]:
+            out = shlex.quote(str(out))
+            inputs = f"--edges {out}/edges.csv --nodes {out}/nodes.csv"
+            notes.append(f"Next: pyg-sage predict {out} {inputs} --out predictions.csv")
+    if not flags["quiet"]:
+        print(*notes, sep="\n", file=sys.stderr)
 
 
 @contextmanager
@@ -160,11 +131,6 @@ def _stoppable(stops: list[int]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _is_torch_memory_error(error: BaseException) -> bool:
-    words = re.search("can't allocate memory|out of memory", str(error))
-    return isinstance(error, RuntimeError) and bool(words)
-
-
 def _fail(message: str, status: int = 1) -> int:
-    print(f"{_NAME}: {' '.join(line.strip() for line in message.splitlines())}", file=sys.stderr)
+    print("pyg-sage:", *map(str.strip, message.splitlines()), file=sys.stderr)
     return status

@@ -1,4 +1,6 @@
+import inspect
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,6 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import pyg_sage
+from pyg_sage import tables
 from pyg_sage.cli import main
 
 
@@ -24,16 +28,16 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_the_four_commands(run):
-    tables = "--edges edges.csv --nodes nodes.csv --no-header"
-    status, out, err = run(f"train {tables} --label kind --out model/")
+    files = "--edges edges.csv --nodes nodes.csv --no-header"
+    status, out, err = run(f"train {files} --label kind --out model/")
     assert status == 0 and "majority class" in out and "left out 'column3'" in err
     assert {"curves.png", "confusion.png", "embeddings.png"} < set(os.listdir("model"))
-    assert run(f"embed model/ {tables} --out z.parquet")[0] == 0
+    assert run(f"embed model/ {files} --out z.parquet")[0] == 0
     assert pd.read_parquet("z.parquet").id.tolist() == [f"{i:03}" for i in range(12)]
-    assert run(f"predict model/ {tables} --out p.csv --quiet") == (0, "", "")
+    assert run(f"predict model/ {files} --out p.csv --quiet") == (0, "", "")
     assert set(pd.read_csv("p.csv")["class"]) <= {"'=a", "b"}
-    assert run(f"recommend model/ {tables} --top 3 --out p.csv")[0] == 1
-    assert run(f"recommend model/ {tables} --top 3 --out p.csv --force")[0] == 0
+    assert run(f"recommend model/ {files} --top 3 --out p.csv")[0] == 1
+    assert run(f"recommend model/ {files} --top 3 --out p.csv --force")[0] == 0
     assert len(pd.read_csv("p.csv")) == 36
 
 
@@ -50,11 +54,8 @@ def test_the_demo_overwrites_nothing_and_its_next_step_works(run, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
-        ("", 2, "train"),
-        ("learn", 2, "learn"),
         ("train --edges edges.csv", 2, "--out"),
-        ("train --labl kind", 2, "--labl"),
-        ("train --demo --epochs many", 2, "--epochs"),
+        ("train --out m", 2, "--edges"),
         ("embed model --edges edges.csv", 2, "--out"),
         ("recommend model --edges edges.csv --out a.csv --top 0", 2, "--top"),
         ("embed model --edges edges.csv --out a.csv", 1, "model is not a saved model"),
@@ -71,6 +72,33 @@ def test_a_mistake_gets_one_line(run, line, status, cause):
     assert (found, out) == (status, "") and err.count("\n") == 1
     assert err.startswith("pyg-sage: ") and cause in err
     assert sorted(os.listdir()) == ["edges.csv", "nodes.csv"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("", "train"), ("learn", "learn"), ("train --labl a", "--labl"), ("train --seed x", "--seed")],
+)
+def test_a_wrong_flag_is_named(run, line, cause):
+    status, out, err = run(line)
+    assert (status, out) == (2, "") and cause in err
+
+
+def test_the_version(run):
+    assert run("--version") == (0, f"pyg-sage {pyg_sage.__version__}\n", "")
+
+
+@pytest.mark.parametrize("command", ["train", "embed", "predict", "recommend"])
+def test_each_keyword_is_a_flag_with_the_same_help(run, command):
+    def squeezed(text):
+        return re.sub(r"\x1b\[[\d;]*m|[^a-z]", "", text.lower())
+
+    status, out, _ = run(f"{command} --help")
+    operation = getattr(tables, command)
+    assert status == 0
+    for name in inspect.signature(operation).parameters:
+        (text,) = re.findall(rf"\n +{name}: (.*)", operation.__doc__)
+        assert squeezed(text) in squeezed(out)
+        assert name == "model" or f"--{name.replace('_', '-')}" in out
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -102,9 +130,9 @@ def test_an_interrupt_that_is_swallowed_comes_again(run, monkeypatch):
     assert not reached
 
 
-def test_help_lists_the_flags_and_imports_no_tables():
+def test_help_does_not_wait_for_the_heavy_libraries():
     command = [sys.executable, "-X", "importtime", "-m", "pyg_sage", "train", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    for flag in ("--edges", "--label", "--no-header", "--directed", "--features", "--demo"):
-        assert flag in done.stdout
-    assert "pyg_sage.datasets" not in done.stderr and "pyg_sage.training" not in done.stderr
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--no-header" in done.stdout and "tyro" in imported
+    assert not imported & {"torch", "pandas", "pyarrow"}

@@ -1,4 +1,4 @@
-"""The one error that tables raise, and the limits on their size."""
+"""The errors that tables raise, and the limits on their size."""
 
 from collections.abc import Iterable
 
@@ -11,10 +11,21 @@ MAX_FEATURE_VALUES = 2**31
 
 
 class TableError(ValueError):
-    """A table cannot be read or written. The message is one line, fit to show to a user."""
+    """A table or a model folder cannot be read or written. One line names it and the cause.
+
+    Example:
+        >>> from pyg_sage import tables
+        >>> tables.train("absent.csv")
+        Traceback (most recent call last):
+        pyg_sage.tables.errors.TableError: absent.csv: cannot be read: No such file or directory
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+
+
+class OptionError(ValueError):
+    """A flag or keyword has a wrong value, or is missing."""
 
 
 class ColumnError(ValueError):

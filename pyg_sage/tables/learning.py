@@ -1,144 +1,161 @@
 """From tables to a trained model: the split, the trainer, the scores and the plots."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.datasets import random_split, split_edges
-from pyg_sage.files import PathLike
+from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, random_split, split_edges
 from pyg_sage.graph import Graph
-from pyg_sage.tables import demo
 from pyg_sage.tables.building.loading import TableGraph, read_graph
-from pyg_sage.tables.errors import TableError, show, show_all
-from pyg_sage.tables.folder import TableModel, check_apart, check_folder
+from pyg_sage.tables.errors import OptionError, TableError, show, show_all
+from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder, write_folder
 from pyg_sage.tables.io.reading import Source
-from pyg_sage.tables.io.writing import write_table
-from pyg_sage.tables.options import TrainOptions
-from pyg_sage.tables.scores import Scores, link_scores, node_scores
+from pyg_sage.tables.io.writing import check_place, write_table
+from pyg_sage.tables.options import Declaration, Run
 from pyg_sage.tables.values import TEXT
 from pyg_sage.training import Execution, Report, Settings, defaults, train_links, train_nodes
+from pyg_sage.training.metrics import LINK_METRICS, NODE_METRICS, resolve
 from pyg_sage.training.model.graphs import compress, fingerprint
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
 
-_HELD_SHARE, _MOST_HELD = 0.05, 100_000  # Of the links, for validation and again for the test.
-
 
 def train(
-    edges: Source | None = None,
-    nodes: Source | None = None,
-    *,
-    out: PathLike | None = None,
-    **options: Any,
+    edges: Source | None,
+    nodes: Source | None,
+    choices: Declaration,
+    run: Run,
+    epochs: int | None,
+    seed: int,
+    demo: bool,
 ) -> TableModel:
-    """Trains a classifier of the column `label` or, without one, embeddings from the links.
-
-    Args:
-        edges: The edge list: a path, a pandas data frame or an Arrow table.
-        nodes: The node table, with features or labels, if there is one.
-        out: A folder for the model and its plots. Without it nothing is written.
-        options: The fields of `TrainOptions`, which are the command's flags.
-
-    Raises:
-        ValueError: With one line that names the cause; a `TableError` if that is in a file.
-    """
-    o, tables = TrainOptions(**options), {}
-    if o.demo:
+    """What `tables.train` does."""
+    if demo:
         if edges is not None or nodes is not None:
-            raise ValueError("--demo brings its own tables, so it takes no --edges or --nodes")
-        edges, nodes = tables["edges.csv"], tables["nodes.csv"] = demo.cora_tables()
-        o = replace(o, label=o.label or demo.LABEL)
+            raise OptionError("--demo brings its own tables, so it takes no --edges or --nodes")
+        edges, nodes = _cora_tables()
+        choices.label = choices.label or "subject"
     if edges is None:
-        raise ValueError("train needs --edges, or --demo")
-    if out is not None:
-        check_apart(out, [edges, nodes])
-        check_folder(out, o.force)
-    World.join(o.device)
-    graph = read_graph(
-        edges,
-        nodes,
-        source=o.source,
-        target=o.target,
-        id=o.id,
-        weight=o.weight,
-        features=o.features,
-        label=o.label,
-        directed=o.directed,
-        header=o.header,
-        node_header=o.node_header,
-    )
-    report, scores, data = (_on_links if o.label is None else _on_labels)(graph, o)
-    model = TableModel(report.model, graph.schema, scores, graph.notes, None, None)
+        raise OptionError("train needs --edges, or --demo")
+    if run.out is not None:
+        check_place(run.out, [edges, nodes])
+        check_folder(run.out, run.force)
+    World.join(run.device)  # A wrong device is refused before the tables are read.
+    graph = read_graph(edges, nodes, choices)
+    learn = _on_links if choices.label is None else _on_labels
+    report, scores, data = learn(graph, run, epochs, seed)
+    model = TableModel(report.model, graph.schema, scores, graph.notes)
     if report.model.shape.num_nodes:
-        model.ids, model.graph = graph.ids.cast(TEXT), fingerprint(Graph.of(graph.data))
-    if out is not None:
+        model.ids = graph.ids.cast(TEXT)
+        add_graph(report.model, fingerprint(Graph.of(graph.data)))
+
+    def add_files(folder: Path) -> None:
         from pyg_sage.training.plots import write_plots  # matplotlib is slow to import.
 
-        with model.saving(out, o.force) as folder:
-            write_plots(report, data, folder, graph.schema.classes or None)
-            for name, table in tables.items():
-                write_table(table, folder / name)
+        write_plots(report, data, folder, graph.schema.classes or None)
+        if demo:
+            write_table([edges], folder / "edges.csv")
+            write_table([nodes], folder / "nodes.csv")
+
+    if run.out is not None:
+        write_folder(model, run.out, run.force, add_files)
     return model
 
 
-def _on_labels(graph: TableGraph, o: TrainOptions) -> tuple[Report, Scores, Data]:
-    data, classes = graph.data, graph.schema.classes
-    train, valid, test = random_split(data.y, seed=o.seed)
+def _cora_tables() -> tuple[pa.Table, pa.Table]:
+    """The links, each once, and each paper's id, subject and words."""
+    data, ids = cora(), paper_ids().numpy()
+    source, target = ids[data.edge_index[:, data.edge_index[0] < data.edge_index[1]].numpy()]
+    words = ["|".join(f"w{j}" for j in row.nonzero()[0]) for row in data.x.numpy()]
+    nodes = {"id": ids, "subject": [CLASS_NAMES[k] for k in data.y.tolist()], "words": words}
+    return pa.table({"source": source, "target": target}), pa.table(nodes)
+
+
+def _on_labels(
+    graph: TableGraph, run: Run, epochs: int | None, seed: int
+) -> tuple[Report, Scores, Data]:
+    """The baseline gives every node the classes' frequencies in training."""
+    data, count = graph.data, len(graph.schema.classes)
+    train, valid, test = random_split(data.y, seed=seed)
     if not valid.any():
         valid, test = test, valid
     if not valid.any():
         raise TableError(
             f"{graph.node_name}: column {show(graph.schema.label)} has {int(train.sum())} labels "
-            f"in {len(classes)} classes, too few to hold any out; label five rows a class or more"
+            f"in {count} classes, too few to hold any out; label five rows a class or more"
         )
-    data.train_mask, data.val_mask, data.test_mask = train, valid, test
-    data.num_classes = len(classes)
+    data.train_mask, data.val_mask, data.test_mask, data.num_classes = train, valid, test, count
     settings = _settings(
-        lambda: defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes)), o
+        lambda: defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes)), graph, epochs
     )
-    _announce(graph, o, f"Learning {len(classes)} classes from {int(train.sum()):,} labels")
-    report = train_nodes(data, settings, first_seed=o.seed, execution=_execution(o))
-    return report, node_scores(report, data), data
+    _announce(graph, run, f"Learning {count} classes from {int(train.sum()):,} labels")
+    execution = Execution(device=run.device, progress=not run.quiet)
+    report = train_nodes(data, settings, first_seed=seed, execution=execution)
+    logits = data.y[train].bincount(minlength=count).log1p()
+    parts = [(logits.expand(len(y), -1), y) for y in (data.y[valid], data.y[test]) if len(y)]
+    score = resolve(report.metric, NODE_METRICS).score
+    return report, _scores(report, "majority class", "nodes", score, parts), data
 
 
-def _on_links(graph: TableGraph, o: TrainOptions) -> tuple[Report, Scores, Data]:
-    pairs = graph.data.num_edges / (1 if o.directed else 2)
-    share = min(_HELD_SHARE, _MOST_HELD / pairs)
+def _on_links(
+    graph: TableGraph, run: Run, epochs: int | None, seed: int
+) -> tuple[Report, Scores, Data]:
+    """The baseline scores a pair by its source's out-degree times its target's in-degree."""
+    directed = graph.schema.directed
+    held_out = min(0.05, 100_000 / (graph.data.num_edges / (1 if directed else 2)))
     try:
-        links = split_edges(graph.data, share, share, o.seed, undirected=not o.directed)
+        links = split_edges(graph.data, held_out, held_out, seed, undirected=not directed)
     except ValueError as error:
         raise TableError(f"{graph.edge_name}: {error}") from None
-    settings = _settings(lambda: defaults.for_links(compress(links.data)), o)
-    _announce(graph, o, "Learning from the links, without labels")
-    report = train_links(links, settings, first_seed=o.seed, execution=_execution(o))
-    return report, link_scores(report, links), links.data
+    settings = _settings(lambda: defaults.for_links(compress(links.data)), graph, epochs)
+    _announce(graph, run, "Learning from the links, without labels")
+    execution = Execution(device=run.device, progress=not run.quiet)
+    report = train_links(links, settings, first_seed=seed, execution=execution)
+    sent, received = (end.bincount(minlength=len(graph.ids)) for end in links.data.edge_index)
+
+    def product(pairs: Any) -> Tensor:
+        return (sent[pairs[0]] * received[pairs[1]]).double()
+
+    parts = [(product(part.pos), product(part.neg)) for part in (links.valid, links.test)]
+    score = resolve(report.metric, LINK_METRICS).score
+    return report, _scores(report, "degree product", "links", score, parts), links.data
 
 
-def _settings(usual: Callable[[], list[Settings]], o: TrainOptions) -> list[Settings] | None:
+def _settings(
+    usual: Callable[[], list[Settings]], graph: TableGraph, epochs: int | None
+) -> list[Settings] | None:
     """The trainer's candidates as the flags change them; left alone, it adds reverse edges."""
-    changes: dict[str, Any] = {"reverse_edges": False} if o.directed else {}
-    if o.epochs is not None:
-        changes["epochs"] = o.epochs
+    changes: dict[str, Any] = {"reverse_edges": False} if graph.schema.directed else {}
+    if epochs is not None:
+        changes["epochs"] = epochs
     return list(dict.fromkeys(replace(s, **changes) for s in usual())) if changes else None
 
 
-def _execution(o: TrainOptions) -> Execution:
-    return Execution(device=o.device, progress=not o.quiet)
+def _scores(
+    report: Report, baseline: str, unit: str, score: Callable, parts: list[tuple[Tensor, Tensor]]
+) -> Scores:
+    """The model's scores, beside the `score` of a baseline's output on each held-out part."""
+    name = "ROC-AUC" if report.metric == "roc_auc" else report.metric.replace("_", " ")
+    scores = Scores(name, baseline, unit, {}, {}, {})
+    records = {"validation": report.best.valid, "test": report.best.test}
+    for (part, record), output in zip(records.items(), parts, strict=False):
+        scores.model[part], scores.baseline[part] = record[report.metric], score(*output)
+        scores.count[part] = len(output[0])
+    return scores
 
 
-def _announce(graph: TableGraph, o: TrainOptions, task: str) -> None:
-    source, target = graph.data.edge_index
-    edges = len(source) if o.directed else int((source <= target).count_nonzero())
-    width = f"{graph.schema.num_features:,}" if graph.schema.features else "no"
-    sizes = f"{len(graph.ids):,} nodes, {edges:,} edges, {width}"
-    s = graph.schema
-    used = [f"{graph.edge_name}: each row links its {show(s.source)} to its {show(s.target)}"]
+def _announce(graph: TableGraph, run: Run, task: str) -> None:
+    s, (source, target) = graph.schema, graph.data.edge_index
+    run.say(f"{graph.edge_name}: each row links its {show(s.source)} to its {show(s.target)}")
     if s.id is not None:
         features = show_all(encoding.column for encoding in s.features) or "none"
         classes = f"; classes {show_all(s.classes)}" if s.classes else ""
-        used.append(f"{graph.node_name}: ids in {show(s.id)}; features {features}{classes}")
-    o.say([*used, *graph.notes, f"{task}: {sizes} features"])
+        run.say(f"{graph.node_name}: ids in {show(s.id)}; features {features}{classes}")
+    edges = len(source) if s.directed else int((source <= target).count_nonzero())
+    width = f"{graph.data.x.size(1):,}" if s.features else "no"
+    run.say(*graph.notes, f"{task}: {len(graph.ids):,} nodes, {edges:,} edges, {width} features")

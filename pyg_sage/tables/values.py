@@ -123,8 +123,8 @@ def _number_text(column: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, _OWED, r"-\1\2")
 
 
-def number_share(column: pa.Array) -> float:
-    """The share of the filled cells that are numbers, in one spelling or another."""
+def numeric_fraction(column: pa.Array) -> float:
+    """The fraction of the filled cells that are numbers, in one spelling or another."""
     text = pc.replace_substring_regex(_number_text(column).drop_null(), _DECORATION, "")
     return float((matches(text, _POINT) | matches(text, _COMMA)).mean()) if len(text) else 0.0
 

@@ -2,6 +2,7 @@ import pytest
 
 from pyg_sage import tables
 from pyg_sage.tables import TableError, TableModel
+from pyg_sage.tables.folder import write_folder
 from pyg_sage.training import save_model
 
 
@@ -41,7 +42,7 @@ def test_other_places_are_refused(bare, tmp_path, monkeypatch):
     for out, message in [
         ("../theirs", "holds no model"),
         ("../theirs/model.json", "is a file"),
-        ("../theirs/model.json/below", "not a writable folder"),
+        ("../theirs/model.json/below", "cannot be written"),
         (".", "cannot be replaced"),
     ]:
         with pytest.raises(TableError, match=message):
@@ -66,10 +67,13 @@ def test_an_input_is_never_replaced(graph, bare, tmp_path):
 def test_a_failure_leaves_the_old_model(bare, classifier, tmp_path):
     bare.save(tmp_path / "model")
     before = contents(tmp_path)
-    saving = classifier.saving(tmp_path / "model", force=True)
-    with pytest.raises(TableError, match="cannot be written: No space"), saving as new:
+
+    def add_files(new):
         (new / "curves.png").write_text("half")
         raise OSError(28, "No space left on device")
+
+    with pytest.raises(TableError, match="cannot be written: No space"):
+        write_folder(classifier, tmp_path / "model", True, add_files)
     assert contents(tmp_path) == before
 
 

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from pyg_sage import tables
 from pyg_sage.datasets import random_split, split_edges
-from pyg_sage.tables.building.loading import read_graph
+from tests.tables.reading import read_graph
 
 
 def test_scores_are_held_out_and_stand_beside_the_majority(graph, classifier):

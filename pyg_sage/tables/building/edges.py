@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_sage.graph.pair_keys import distinct, pack
 from pyg_sage.tables import values
-from pyg_sage.tables.errors import ColumnError, TableError, show, show_all
+from pyg_sage.tables.errors import ColumnError, show, show_all
 from pyg_sage.tables.io.layout import names_ids
 from pyg_sage.tables.io.table import Table
 
@@ -40,18 +40,18 @@ def choose_ends(
     ):
         free.pop(0)  # The row index that pandas and R write, or a sheet's empty margin.
     if not any(chosen) and len(free) > 2 and names_ids(free[:3], 3) and never_repeats(free[0]):
-        raise TableError(  # As in order_id, customer_id, product_id.
-            f"{edges.name}: has three columns of ids, {show_all(free[:3])}, and the first never "
+        raise edges.error(  # As in order_id, customer_id, product_id.
+            f"has three columns of ids, {show_all(free[:3])}, and the first never "
             "repeats; name the two ends of an edge with --source and --target"
         )
     if len(free) < chosen.count(None):
-        raise TableError(
-            f"{edges.name}: needs a source and a target column, but has only "
+        raise edges.error(
+            f"needs a source and a target column, but has only "
             f"{show_all(edges.names)}, as in {show(edges.columns[0][0])}"
         )
     source, target = (name or free.pop(0) for name in chosen)
     if source == target:
-        raise TableError(f"{edges.name}: column {show(source)} is both source and target")
+        raise edges.error(f"column {show(source)} is both source and target")
     return source, target
 
 

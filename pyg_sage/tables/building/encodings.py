@@ -1,7 +1,6 @@
-"""The five ways in which a column becomes features. Their fields are stored in saved models."""
+"""The five ways in which a column becomes features. Their names and fields are stored in models."""
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ from scipy import sparse
 from pyg_sage.tables import values
 from pyg_sage.tables.errors import ColumnError
 
-Block: TypeAlias = np.ndarray | sparse.coo_array
+Features = np.ndarray | sparse.coo_array
 
 CLIP = 100.0
 
@@ -26,11 +25,11 @@ def _standardise(
     return np.column_stack([block] if missing is None else [block, missing])
 
 
-def _indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.coo_array:
-    known = columns >= 0
-    ones = np.ones(known.sum(), bool)
-    block = sparse.coo_array((ones, (rows[known], columns[known])), shape)
-    return block.tocsr().astype(np.float32).tocoo()
+def _indicators(size: int, rows: np.ndarray, items: pa.Array, known: list[str]) -> Features:
+    columns = values.look_up(values.as_names(items), known)
+    entries = rows[columns >= 0], columns[columns >= 0]
+    block = sparse.coo_array((np.ones(len(entries[0]), bool), entries), (size, len(known)))
+    return block.tocsr().astype(np.float32).tocoo()  # CSR merges an item that a row repeats.
 
 
 def _other_words(text: pa.Array) -> np.ndarray:
@@ -54,26 +53,15 @@ def as_matrix(column: pa.Array, separator: str | None, width: int | None = None)
 
 @dataclass(frozen=True)
 class Number:
-    """`(value - mean) / scale`, clipped to ±100. Missing and infinite values give 0.
+    """`(value - mean) / scale`, clipped to ±100. Missing and infinite values give 0."""
 
-    With `flag_missing`, a second feature is 1 for those rows. `decimal_mark` is training's, if its
-    text showed one, and settles what a later `1,234` means.
-    """
-
-    kind: ClassVar[str] = "number"
     column: str
     mean: float
     scale: float
-    flag_missing: bool
-    decimal_mark: str | None = None
+    flag_missing: bool  #: Whether one more feature is 1 where the value is missing.
+    decimal_mark: str | None = None  #: Training's, which settles what a later `1,234` means.
 
-    @property
-    def width(self) -> int:
-        """The number of features."""
-        return 1 + self.flag_missing
-
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Block:
-        """The features of each row."""
+    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
         numbers = values.as_numbers(column, decimal_comma, self.decimal_mark)
         missing = ~np.isfinite(numbers) if self.flag_missing else None
         return _standardise(numbers, self.mean, self.scale, missing)
@@ -81,22 +69,12 @@ class Number:
 
 @dataclass(frozen=True)
 class Boolean:
-    """1 for true, yes or 1, and 0 for false, no, 0, a missing value or any other word.
+    """1 for true, yes or 1, and 0 for false, no, 0, a missing value or any other word."""
 
-    With `flag_missing`, a second feature is 1 where the value is missing.
-    """
-
-    kind: ClassVar[str] = "boolean"
     column: str
     flag_missing: bool
 
-    @property
-    def width(self) -> int:
-        """The number of features."""
-        return 1 + self.flag_missing
-
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Block:
-        """The features of each row."""
+    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
         if values.is_text(column):
             column = values.blank(column, _other_words(column))
         flags = values.as_flags(column, decimal_comma)
@@ -108,42 +86,24 @@ class Boolean:
 class Category:
     """One feature for each of `categories`. Missing and unseen values give all zeros."""
 
-    kind: ClassVar[str] = "category"
     column: str
     categories: list[str]
 
-    @property
-    def width(self) -> int:
-        """The number of features."""
-        return len(self.categories)
-
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Block:
-        """The features of each row."""
-        found = values.look_up(values.as_names(column), self.categories)
-        return _indicators(np.arange(len(column)), found, (len(column), self.width))
+    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
+        return _indicators(len(column), np.arange(len(column)), column, self.categories)
 
 
 @dataclass(frozen=True)
 class Vector:
-    """Lists of numbers of one length, as `Number`, with one `scale` so that distances keep.
+    """Lists of numbers of one length, as `Number`, with one `scale` so that distances keep."""
 
-    `separator` is what parts the numbers in text without brackets, if that was seen.
-    """
-
-    kind: ClassVar[str] = "vector"
     column: str
     mean: list[float]
     scale: float
     flag_missing: bool
-    separator: str | None
+    separator: str | None  #: What parts the items in text without brackets, if that was seen.
 
-    @property
-    def width(self) -> int:
-        """The number of features."""
-        return len(self.mean) + self.flag_missing
-
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Block:
-        """The features of each row."""
+    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
         matrix = as_matrix(column, self.separator, len(self.mean))
         missing = ~np.isfinite(matrix).any(1) if self.flag_missing else None
         return _standardise(matrix, self.mean, self.scale, missing)
@@ -151,29 +111,17 @@ class Vector:
 
 @dataclass(frozen=True)
 class Bag:
-    """One feature for each of `tokens`: 1 if the row's list holds it. Others are ignored.
+    """One feature for each of `tokens`: 1 if the row's list holds it. Others are ignored."""
 
-    `separator` is what parts the tokens in text without brackets, if that was seen.
-    """
-
-    kind: ClassVar[str] = "bag"
     column: str
     tokens: list[str]
     separator: str | None
 
-    @property
-    def width(self) -> int:
-        """The number of features."""
-        return len(self.tokens)
-
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Block:
-        """The features of each row."""
-        rows, items = values.as_lists(column, self.separator)
-        found = values.look_up(values.as_names(items), self.tokens)
-        return _indicators(rows, found, (len(column), self.width))
+    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
+        return _indicators(len(column), *values.as_lists(column, self.separator), self.tokens)
 
 
-Encoding: TypeAlias = Number | Boolean | Category | Vector | Bag
+Encoding = Number | Boolean | Category | Vector | Bag
 
 
 def unseen(encoding: Encoding, column: pa.Array) -> pa.Array:

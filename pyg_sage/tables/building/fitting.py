@@ -5,15 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.building.encodings import (
-    Bag,
-    Boolean,
-    Category,
-    Encoding,
-    Number,
-    Vector,
-    as_matrix,
-)
+from pyg_sage.tables.building import encodings
+from pyg_sage.tables.building.encodings import Bag, Boolean, Category, Encoding, Number, Vector
 from pyg_sage.tables.errors import ColumnError, show
 from pyg_sage.tables.io.table import Table
 
@@ -67,8 +60,8 @@ def _fit_text(
         or values.matches(text, r"^\[.*\]$").mean() > 0.5
     ):
         return _fit_lists(name, column, None)
-    share = values.number_share(sample.unique())
-    if share == 1 or (share >= 0.8 and len(words) >= 10):
+    numeric = values.numeric_fraction(sample.unique())
+    if numeric == 1 or (numeric >= 0.8 and len(words) >= 10):
         raise not_numbers
     if not asked and values.matches(sample, _DATE).mean() > 0.9:
         raise ColumnError(f"holds dates, such as {show(text[0])}; turn them into numbers")
@@ -86,12 +79,12 @@ def _fit_text(
                 )
             if prose:
                 return _fit_lists(name, column, values.WORDS)
-            if not near_unique and values.number_share(items) < 1:
+            if not near_unique and values.numeric_fraction(items) < 1:
                 continue
         elif separator == "," and values.matches(items, r"\s.*\s").mean() > 0.2:
             continue
         tags = separator == "|" and len(items.unique()) <= max(_FEW, 0.9 * len(items))
-        if repeats or asked or tags or values.number_share(items) == 1:
+        if repeats or asked or tags or values.numeric_fraction(items) == 1:
             return _fit_lists(name, column, separator)
     return _fit_category(name, column, asked)
 
@@ -158,7 +151,7 @@ def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | B
     one_length = lengths.max() == lengths[lengths > 0].min()
     if not len(finite) or (not one_length and (finite == np.floor(finite)).all()):
         return Bag(name, values.vocabulary(values.as_names(items), MAX_VOCABULARY), separator)
-    matrix = as_matrix(column, separator)
+    matrix = encodings.as_matrix(column, separator)
     if (matrix == matrix[0]).all():
         raise ColumnError("is constant")
     missing = not np.isfinite(matrix).any(1).all()

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.errors import ColumnError, TableError, show
+from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.errors import ColumnError, show
+from pyg_sage.tables.io.layout import names_ids
 from pyg_sage.tables.io.table import Table
 
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -29,19 +32,37 @@ class _Distinct:
     type: pa.DataType
 
 
+def choose_id(nodes: Table, id: str | None, edges: Table, ends: tuple[str, str]) -> str:
+    """The id column: the first or, if the edges fit it better, `id` or the one after an index."""
+    if id is not None:
+        return nodes.require(id)
+    first, named = nodes.names[0], nodes.find("id")
+    after = next((n for n in nodes.names if n not in nodes.unnamed and n != "index"), None)
+    order = [first, named] if after == first else [named, after, first]
+    choices = [name for name in dict.fromkeys(order) if name]
+    if len(choices) == 1:
+        return first
+    linked = dict.fromkeys(choices, 0)
+    for name in choices:
+        with suppress(ColumnError):
+            ids = values.as_text(nodes.column(name)[:1000]).drop_null()
+            found = [values.positions(values.as_text(edges.chunks(end)), ids) for end in ends]
+            linked[name] = int(np.count_nonzero(np.bincount(np.concatenate(found) + 1)[1:]))
+    fit = [name for name in choices if 2 * linked[name] >= max(linked.values())]
+    return next((n for n in fit if names_ids([n], 1) or values.all_differ(nodes.column(n))), fit[0])
+
+
 def number_nodes(
-    edges: Table, ends: tuple[str, str], nodes: Table | None, id: str | None, featured: bool
+    edges: Table, nodes: Table | None, schema: Schema
 ) -> tuple[pa.Array, np.ndarray, np.ndarray, np.ndarray]:
-    """Every node's id, the node numbers of every edge's source and target, and every node's side.
+    """Every node's id, the numbers of every edge's source and target, and every node's side.
 
-    The side is 1 for a node that is only a source, 2 for one that is only a target, 3 for one that
-    is both and 0 for one without edges.
-
-    A node table that is not `featured` may list just a few of the nodes, to give their labels.
+    The node table's ids come first, in its order; then the others, by length and alphabetically.
     """
+    ends = schema.source, schema.target
     with ThreadPoolExecutor(2) as pool:
         source, target = pool.map(lambda name: _distinct(edges, name), ends)
-    listed = None if nodes is None or id is None else _listed(nodes, id)
+    listed = None if nodes is None or schema.id is None else _listed(nodes, schema.id)
     _check_spelling(edges, ends, source, target, listed)
     known = pa.array([], values.TEXT) if listed is None else listed.text
 
@@ -52,45 +73,48 @@ def number_nodes(
     number = np.arange(len(merged.dictionary), dtype=np.int32)
     number[len(known) :][order] = number[len(known) :].copy()
     numbers = np.split(number[merged.indices.to_numpy()[len(known) :]], [len(source.text)])
-    rows, columns = numbers[0][source.codes], numbers[1][target.codes]
+    pairs = numbers[0][source.codes], numbers[1][target.codes]
     ids = pa.concat_arrays([known, extra.take(order)])
 
     sides = np.zeros(len(ids), np.int8)
     sides[numbers[0]] = 1
     sides[numbers[1]] |= 2
     if (sides == 3).any() and all(any(map(kind.fullmatch, ends)) for kind in (_PEOPLE, _THINGS)):
-        raise TableError(
-            f"{edges.name}: columns {show(ends[0])} and {show(ends[1])} share ids, such as "
+        raise edges.error(
+            f"columns {show(ends[0])} and {show(ends[1])} share ids, such as "
             f"{values.first(ids, sides == 3)}, which would be one node; put a prefix before the "
             "ids of one, or rename the columns if they do hold the same nodes"
         )
+    if nodes is not None:
+        _check_match(edges, nodes, schema, ids, pairs, linked=sides[: len(known)] > 0)
+    return _as_given(ids, [listed] if listed else [source, target]), *pairs, sides
 
-    totals = len(known) and _TOTALS.fullmatch(known[-1].as_py())
-    if nodes is not None and totals and not sides[len(known) - 1]:
-        raise TableError(
-            f"{nodes.name}: the last row, with {show(known[-1])} in column {show(id)}, looks like "
-            "a row of totals; remove it, or move it up if it is a node"
+
+def _check_match(
+    edges: Table, nodes: Table, schema: Schema, ids: pa.Array, pairs: tuple, linked: np.ndarray
+) -> None:
+    """Refuses a node table whose ids miss the edges'. One of labels alone may list just a few."""
+    known, extra = ids[: len(nodes)], ids[len(nodes) :]
+    column = f"column {show(schema.id)}"
+    if _TOTALS.fullmatch(known[-1].as_py()) and not linked[-1]:
+        raise nodes.error(
+            f"the last row, with {show(known[-1])} in {column}, looks like a row of totals; "
+            "remove it, or move it up if it is a node"
         )
-    if nodes is not None and len(extra):
-        strangers = [(end >= len(known)) for end in (rows, columns)]
-        share = sum(stranger.mean() for stranger in strangers) / 2
-        linked = np.count_nonzero(sides[: len(known)])
-        if share > 0.5 and (featured or linked < len(known) / 2):
-            side = int(strangers[1].sum() > strangers[0].sum())
-            example = ids[int((rows, columns)[side][strangers[side].argmax()])]
-            raise TableError(
-                f"{edges.name}: {share:.0%} of the ids match no node, such as {show(example)} in "
-                f"column {show(ends[side])}; the ids in column {show(id)} of {nodes.name} look "
-                f"like {show(known[0])}"
-            )
-        lonely = known.filter(sides[: len(known)] == 0)
-        if len(lonely) and (twins := values.positions(_loose(extra), _loose(lonely))).max() >= 0:
-            raise TableError(
-                f"{edges.name}: has the id {values.first(extra, twins >= 0)}, which column "
-                f"{show(id)} of {nodes.name} spells {show(lonely[int(twins[twins >= 0][0])])}; "
-                "ids must match exactly, in letter case and leading zeros too"
-            )
-    return _as_given(ids, [listed] if listed else [source, target]), rows, columns, sides
+    unlisted = [(end >= len(known)).mean() for end in pairs]
+    if np.mean(unlisted) > 0.5 and (schema.features or linked.mean() < 0.5):
+        example = ids[int(pairs[np.argmax(unlisted)].max())]
+        raise edges.error(
+            f"{np.mean(unlisted):.0%} of the ids match no node, such as {show(example)}; the ids "
+            f"in {column} of {nodes.name} look like {show(known[0])}"
+        )
+    lonely = known.filter(~linked)
+    twins = values.positions(_loose(extra), _loose(lonely)) if len(lonely) else np.empty(0)
+    if (twins >= 0).any():
+        raise edges.error(
+            f"has the id {values.first(extra, twins >= 0)}, which {column} of {nodes.name} spells "
+            f"{show(lonely[int(twins[twins >= 0][0])])}; letter case and leading zeros must match"
+        )
 
 
 def _loose(ids: pa.Array) -> pa.Array:
@@ -134,8 +158,8 @@ def _check_spelling(edges: Table, ends: tuple[str, str], *columns: _Distinct | N
     if any(values.matches(sample, r"^\d+$").all() for sample in samples):
         for name, sample in zip(ends, samples, strict=False):
             if values.matches(sample, r"^\d+\.0$").all():
-                raise TableError(
-                    f"{edges.name}: column {show(name)} has ids such as {show(sample[0])}, and "
+                raise edges.error(
+                    f"column {show(name)} has ids such as {show(sample[0])}, and "
                     "other ids have no decimal point; write them all as integers"
                 )
 
@@ -145,8 +169,8 @@ def _listed(nodes: Table, id: str) -> _Distinct:
     if len(listed.text) < len(listed.codes):
         code = int((np.bincount(listed.codes) > 1).argmax())
         one, two = np.flatnonzero(listed.codes == code)[:2] + 1
-        raise TableError(
-            f"{nodes.name}: column {show(id)} has duplicate ids, such as "
+        raise nodes.error(
+            f"column {show(id)} has duplicate ids, such as "
             f"{show(listed.text[code])} in rows {one:,} and {two:,} of the data"
         )
     return listed

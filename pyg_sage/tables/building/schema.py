@@ -1,61 +1,33 @@
-"""What is learnt from a graph's tables, for use on others."""
+"""What is learnt from a graph's tables, for use on others. It is saved with the model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self, get_args
 
 from pyg_sage.tables.building.encodings import Encoding
-from pyg_sage.tables.errors import TableError
-
-FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schema:
-    """The column choices and encodings of a graph, which turn other tables into the same features.
-
-    Attributes:
-        source, target, id, weight, label: The names of those columns, or None.
-        defaulted: Which of `source`, `target` and `id` were not chosen by the user. A new table
-            that lacks such a column takes the default again.
-        directed: Whether edges run one way only.
-        two_sided: Whether no id was both a source and a target, as with customers and products.
-        classes: The class names; `y` indexes them.
-        features: The encodings, in the order of their features in `x`.
-    """
+    """A graph's column choices and encodings, which turn other tables into the same features."""
 
     source: str
     target: str
     id: str | None
     weight: str | None
     label: str | None
-    defaulted: list[str]
+    defaulted: list[str]  #: Which of the first three were guessed, and may be so again.
     directed: bool
-    two_sided: bool
-    classes: list[str]
-    features: list[Encoding]
-
-    @property
-    def num_features(self) -> int:
-        """The width of `x`; 0 when there is none."""
-        return sum(encoding.width for encoding in self.features)
+    two_sided: bool = False  #: Whether no id was both a source and a target.
+    classes: list[str] = field(default_factory=list)
+    features: list[Encoding] = field(default_factory=list)  #: In their order in `x`.
 
     def to_dict(self) -> dict[str, Any]:
-        """The schema as plain JSON values."""
-        features = [{"kind": encoding.kind, **asdict(encoding)} for encoding in self.features]
-        return {"version": FORMAT_VERSION, **asdict(self), "features": features}
+        features = [{"kind": type(e).__name__.lower(), **asdict(e)} for e in self.features]
+        return asdict(self) | {"features": features}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        """Undoes `to_dict`."""
-        kinds = {encoding.kind: encoding for encoding in get_args(Encoding)}
-        try:
-            fields = dict(saved)
-            if (version := fields.pop("version")) != FORMAT_VERSION:
-                raise TableError(
-                    f"the saved table schema has format {version!r}, and this version of "
-                    f"pyg_sage reads format {FORMAT_VERSION}"
-                )
-            items = [dict(item) for item in fields.pop("features")]
-            return cls(**fields, features=[kinds[item.pop("kind")](**item) for item in items])
-        except (KeyError, TypeError) as error:
-            raise TableError(f"the saved table schema is damaged: {error!r}") from None
+        kinds = {kind.__name__.lower(): kind for kind in get_args(Encoding)}
+        features = [kinds[item.pop("kind")](**item) for item in map(dict, saved["features"])]
+        fields = {name: value for name, value in saved.items() if name != "version"}  # Of format 1.
+        return cls(**fields | {"features": features})

@@ -38,7 +38,7 @@ def read_table(source: Source, hints: Hints) -> Table:
         filled = np.logical_or.reduce([mask(column.is_valid()) for column in table.columns])
         table.columns = [column.filter(filled) for column in table.columns]
     if not len(table):
-        raise TableError(f"{table.name}: is empty: it has no rows of data")
+        raise table.error("is empty: it has no rows of data")
     return table
 
 

@@ -42,7 +42,7 @@ class Table:
         """The column called `name`, in another letter case if need be; `column3` is the third."""
         found = self._exact.get(name) or self._folded.get(fold(name), [])
         if len(found) > 1:
-            raise TableError(f"{self.name}: has {len(found)} columns called {show(name)}")
+            raise self.error(f"has {len(found)} columns called {show(name)}")
         if found:
             return self.names[found[0]]
         position = re.fullmatch(r"column([1-9]\d*)", name)
@@ -53,9 +53,7 @@ class Table:
     def require(self, name: str) -> str:
         """Like `find`, for a column that must be there."""
         if (found := self.find(name)) is None:
-            raise TableError(
-                f"{self.name}: has no column {show(name)}; its columns are {show_all(self.names)}"
-            )
+            raise self.error(f"has no column {show(name)}; its columns are {show_all(self.names)}")
         return found
 
     def stored(self, name: str) -> pa.ChunkedArray:
@@ -79,10 +77,16 @@ class Table:
         """The values of a column."""
         return self.chunks(name).combine_chunks()
 
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.name}: {text}")
+
+    def error(self, text: str) -> TableError:
+        return TableError(f"{self.name}: {text}")
+
     @contextmanager
     def blame(self, name: str) -> Iterator[None]:
         """Names this table and a column in any `ColumnError` raised inside."""
         try:
             yield
         except ColumnError as error:
-            raise TableError(f"{self.name}: column {show(name)} {error}") from None
+            raise self.error(f"column {show(name)} {error}") from None

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from pyg_sage.tables import errors
-from pyg_sage.tables.building.loading import apply_schema, read_graph
+from pyg_sage.tables.building.encodings import Bag, Boolean, Category, Number, Vector
 from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import TableError
+from tests.tables.reading import apply_schema, read_graph
 
 EDGES = pd.DataFrame({"s": [0], "t": [1]})
 
@@ -104,8 +105,7 @@ def test_vectors(column):
 def test_a_column_left_out_is_named(column, reason):
     graph = read(column)
     assert graph.data.x is None
-    assert reason in graph.left_out["c"]
-    assert any("'c'" in note and reason in note for note in graph.notes)
+    assert any("left out column 'c'" in note and reason in note for note in graph.notes)
 
 
 def test_binned_numbers_tell_their_bins_apart():
@@ -124,7 +124,7 @@ def test_a_column_asked_for_is_used_or_refused():
 def test_a_copy_of_the_label_is_no_feature():
     nodes = pd.DataFrame({"id": range(4), "y": ["a", "b", "a", None], "code": [7, 9, 7, None]})
     graph = read_graph(EDGES, nodes, label="y")
-    assert graph.data.x is None and "restates the label" in graph.left_out["code"]
+    assert graph.data.x is None and "'code', which restates the label" in graph.notes[0]
 
 
 def test_wide_and_mostly_zero_is_sparse(monkeypatch):
@@ -152,7 +152,7 @@ def test_every_format_gives_the_same_features(save):
     )
     graph = read_graph(EDGES, nodes)
     schema = Schema.from_dict(json.loads(json.dumps(graph.schema.to_dict(), allow_nan=False)))
-    assert [e.kind for e in schema.features] == ["number", "boolean", "category", "vector", "bag"]
+    assert list(map(type, schema.features)) == [Number, Boolean, Category, Vector, Bag]
     for path in [
         save(nodes.to_parquet(), "n.parquet"),
         save(nodes.to_csv(), "n.csv"),
@@ -163,7 +163,7 @@ def test_every_format_gives_the_same_features(save):
         assert torch.equal(apply_schema(schema, EDGES, path).data.x, graph.data.x)
     blank = nodes[:2].assign(**dict.fromkeys(nodes.columns[1:]))
     x = apply_schema(schema, EDGES, blank).data.x
-    assert x.shape == (2, schema.num_features) and x.sum(1).tolist() == [1, 1]
+    assert x.shape == (2, graph.data.x.size(1)) and x.sum(1).tolist() == [1, 1]
 
 
 def later(graph, column):
@@ -196,11 +196,14 @@ def test_words_lose_their_punctuation():
 
 
 def test_a_categorical_of_integers_is_no_amount():
-    assert read(pd.Categorical([10, 20, 30, 10])).schema.features[0].kind == "category"
+    assert read(pd.Categorical([10, 20, 30, 10])).schema.features == [
+        Category("c", ["10", "20", "30"])
+    ]
 
 
 def test_a_column_that_gives_every_label_away_is_left_out_or_named():
     nodes = pd.DataFrame({"id": range(4), "y": list("abab"), "y_code": [7, 9] * 2, "k": [1, 5] * 2})
     graph = read_graph(EDGES, nodes, label="y")
-    assert graph.left_out == {"y_code": "restates the label"}
+    assert [encoding.column for encoding in graph.schema.features] == ["k"]
+    assert any("'y_code', which restates the label" in note for note in graph.notes)
     assert any("'k' gives the label away" in note for note in graph.notes)

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 
 from pyg_sage.tables import errors
-from pyg_sage.tables.building.loading import read_graph
 from pyg_sage.tables.errors import TableError
 from pyg_sage.tables.io.layout import Hints
 from pyg_sage.tables.io.reading import read_table
+from tests.tables.reading import read_graph
 
 PATH = [("1", "2"), ("2", "3")]
 
