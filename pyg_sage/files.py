@@ -29,16 +29,12 @@ def data_root(root: PathLike | None = None) -> Path:
     return Path(chosen).expanduser()
 
 
-def checksum(content: Path | bytes | memoryview) -> str:
-    """The XXH3-64 hash of a file or of bytes."""
+def checksum(content: Any) -> str:
+    """The XXH3-64 hash of the file at a `Path`, or of bytes or a contiguous array."""
     if not isinstance(content, Path):
         return xxhash.xxh3_64_hexdigest(content)
     with content.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
-
-
-class NewerFormatError(ValueError):
-    """A later release wrote the file."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class Format:
         found = self.parse(text)
         version, expected = found["version"], found.pop("checksum", None)
         if version > self.version:
-            raise NewerFormatError(
+            raise ValueError(
                 f"its format version is {version}, and this release reads up to {self.version}: "
                 "upgrade pyg-sage"
             )

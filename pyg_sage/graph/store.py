@@ -1,21 +1,9 @@
-"""A graph on disk that opens at once and may be larger than memory.
+"""A graph on disk that opens at once and may be larger than memory: see docs/storage.md."""
 
-A store is a folder. In format version 1, `manifest.json` holds:
-
-- `format` ("pyg_sage store") and `version`;
-- `adjacency`: the arrays `ptr` (int64) and `src` (int32) of a `Graph`, with each row ascending;
-- `tensors`: the other arrays by attribute name, those of edges in the order of `src`;
-- `values`: the attributes that are not tensors, as JSON.
-
-Each array is described by its `file` (a number and ".bin": raw, little-endian, row-major), `dtype`
-(torch's name) and `shape`. The adjacency and all arrays up to 64 MiB also have a `checksum`, the
-sum of their elements' bit patterns modulo 2^64. Larger ones are not read on opening, so only their
-size is checked.
-"""
-
-import json
 import math
 import re
+import warnings
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -25,169 +13,176 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.files import PathLike, atomic_path
-from pyg_sage.graph.attributes import edge_level, select_edges, take_apart
-from pyg_sage.graph.csr import CompressedData, Graph, check_ids
+from pyg_sage import files
+from pyg_sage.files import PathLike, checksum
+from pyg_sage.graph.attributes import edge_level, select, take_apart
+from pyg_sage.graph.csr import CompressedData, Graph, check_ids, check_row_pointers
 from pyg_sage.graph.mapped import map_tensor
 
-FORMAT_VERSION = 1
-_FORMAT = "pyg_sage store"
+_FORMAT = files.Format("pyg_sage store", 2)
 _MANIFEST = "manifest.json"
 _ARRAY_FILE = re.compile(r"\d+\.bin")
+_DTYPE = re.compile(r"bool|(u?int|b?float|complex)(8|16|32|64|128)\w*")  # None is quantised.
+_EDGE_IDS = re.compile(r"(^|_)(edge_(idx|indices)|(train|val|valid|test)_(edges|edge_ids|eids))$")
 _CHUNK_BYTES = 16 << 20
 _CHECKED_BYTES = 64 << 20
+_SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
 def write_store(data: Data, path: PathLike, half: bool = False) -> None:
-    """Saves a homogeneous graph as a store, atomically. Only another store is ever replaced.
+    """Saves a homogeneous graph as a store, whole or not at all.
 
-    Tensors are written a chunk at a time, so they may map files larger than memory; the edges must
-    fit in memory. With `half`, `x` is stored as float16, and a value too large for that is refused.
-    Attributes must be dense tensors or JSON values.
+    Edges are sorted by destination, then source, and their attributes follow them. Tensors are
+    written in chunks, so they may map files larger than memory; the edges must fit in memory.
+
+    Args:
+        data: A graph whose attributes are dense tensors or JSON values.
+        path: A new or empty folder, or a store to replace. Other files are never replaced.
+        half: Whether `x` is stored as float16. A value too large for that is refused.
+
+    Example:
+        >>> write_store(Data(x=torch.eye(2), edge_index=torch.tensor([[0], [1]])), "pair.store")
     """
-    path = Path(path)
-    if path.exists() and not _is_replaceable(path):
-        raise FileExistsError(f"{path} holds something other than a store: choose another path")
+    files.check_replaceable(path, "store", _own_files)
     graph, on_edges, others = take_apart(data)
-    # Only a tensor's rows can be put in order a chunk at a time.
-    in_memory = {
-        key: on_edges.pop(key)
-        for key, value in list(on_edges.items())
-        if not isinstance(value, Tensor) or edge_level(data, key, graph).dim
-    }
-    if in_memory:
-        graph = graph.sort_rows()
-        order = torch.arange(graph.num_edges) if graph.edge_id is None else graph.edge_id
-        others |= select_edges(data, graph, in_memory, order)
-    tensors = {key: value for key, value in others.items() if isinstance(value, Tensor)} | on_edges
-    values = {key: value for key, value in others.items() if key not in tensors}
-    for key, tensor in tensors.items():
-        if tensor.layout != torch.strided:
-            raise ValueError(f"a store holds dense tensors, but {key} is {tensor.layout}")
-    for key, value in values.items():
-        try:
-            json.dumps(value)
-        except TypeError as error:
-            raise ValueError(f"{key} is neither a tensor nor a JSON value: {error}") from None
-    if "x" in tensors and len(tensors["x"]) != graph.num_dst:
-        raise ValueError(f"x has {len(tensors['x'])} rows, but there are {graph.num_dst} nodes")
+    check_no_edge_ids(others)
     if not on_edges:  # Sorting then has no positions to carry along.
-        graph = Graph(graph.ptr, graph.src, graph.num_src, rows_sorted=graph.rows_sorted)
+        graph = replace(graph, edge_id=None)
     graph = graph.sort_rows()
+    attributes, orders = others | on_edges, {}
+    for key, value in on_edges.items():
+        level = edge_level(data, key, graph)
+        if isinstance(value, Tensor) and level.dim == 0:
+            orders[key] = graph.edge_id  # Applied chunk by chunk.
+        else:
+            attributes[key] = select(value, graph.arrange(torch.arange(graph.num_edges)), level)
+    tensors = {key: value for key, value in attributes.items() if isinstance(value, Tensor)}
+    values = {key: value for key, value in attributes.items() if key not in tensors}
+    for key, value in attributes.items():
+        if key in tensors and value.layout != torch.strided:
+            raise ValueError(f"a store holds dense tensors, but {key} is {value.layout}")
+        if key in values and not _is_json(value):
+            raise ValueError(f"{key} is neither a tensor nor a JSON value: {value!r:.60}")
 
-    with atomic_path(path) as folder:
+    with files.atomic_path(path) as folder:
         folder.mkdir()
-        files = (folder / f"{number}.bin" for number in count())
-        manifest = {
-            "format": _FORMAT,
-            "version": FORMAT_VERSION,
-            "adjacency": {
-                "ptr": _write_array(graph.ptr, next(files), checked=True),
-                "src": _write_array(graph.src, next(files), checked=True),
-            },
-            "tensors": {
-                key: _write_array(
-                    tensor,
-                    next(files),
-                    order=graph.edge_id if key in on_edges else None,
-                    half=half and key == "x",
-                )
-                for key, tensor in tensors.items()
-            },
-            "values": values,
+        names = (folder / f"{number}.bin" for number in count())
+        adjacency = {key: _write_array(getattr(graph, key), next(names)) for key in ("ptr", "src")}
+        arrays = {
+            key: _write_array(tensor, next(names), orders.get(key), half and key == "x")
+            for key, tensor in tensors.items()
         }
-        (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        manifest = {"adjacency": adjacency, "tensors": arrays, "values": values}
+        (folder / _MANIFEST).write_text(_FORMAT.dumps(manifest))
+        files.check_replaceable(path, "store", _own_files)  # Something may be there by now.
 
 
-def open_store(path: PathLike) -> CompressedData:
-    """Maps a store into memory. Its tensors may be changed in place; the files never are.
+def open_store(path: PathLike, verify: bool = False) -> CompressedData:
+    """Maps a store into memory, for the loaders and the trainer. A damaged one raises ValueError.
 
-    Processes that open one store share its pages, and `DataLoader` workers map it too. A store that
-    is damaged, or comes from a newer release, raises ValueError.
+    Args:
+        path: The folder that `write_store` wrote.
+        verify: Whether to check attributes over 64 MiB in full, and not only at 64 places.
+            The edges and all smaller arrays are always checked in full.
+
+    Returns:
+        The graph, whose pages all processes share. Changes in place never reach the files.
+
+    Example:
+        >>> write_store(Data(x=torch.eye(2), edge_index=torch.tensor([[0], [1]])), "graph.store")
+        >>> open_store("graph.store", verify=True).adjacency.edge_index().tolist()
+        [[0], [1]]
     """
     path = Path(path)
+    files.clear_leftovers(path)
     if not (path / _MANIFEST).is_file():
         raise FileNotFoundError(f"there is no store at {path}: it has no {_MANIFEST}")
     try:
-        manifest = _read_manifest(path)
-        if manifest["version"] <= FORMAT_VERSION:
-            return _open(path, manifest)
-    except (AttributeError, FileNotFoundError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"the store at {path} is damaged ({type(error).__name__}: {error}). "
-            "Remove it and convert the graph again."
-        ) from error
-    raise ValueError(
-        f"the store at {path} has format version {manifest['version']}, but this release reads "
-        f"up to {FORMAT_VERSION}: upgrade pyg-sage"
-    )
+        return _open(path, verify)
+    except (*files.DAMAGE, FileNotFoundError, IsADirectoryError) as error:
+        cause = files.one_line(error)
+        raise ValueError(f"the store at {path} is damaged or too new: {cause}") from error
 
 
-def _open(path: Path, manifest: dict[str, Any]) -> CompressedData:
-    ptr, src = (_read_array(path, manifest["adjacency"][key]) for key in ("ptr", "src"))
+def check_no_edge_ids(attributes: dict[str, Any]) -> None:
+    """Refuses lists of positions in `edge_index`, which reordered edges would not match."""
+    for key, value in attributes.items():
+        if _EDGE_IDS.search(key) and np.ndim(value) == 1:
+            raise ValueError(f"{key} lists edges by position, which changes here: make it a mask")
+
+
+def _open(path: Path, verify: bool) -> CompressedData:
+    manifest = _FORMAT.loads((path / _MANIFEST).read_bytes())
+    version, adjacency = manifest["version"], manifest["adjacency"]
+    ptr, src = (_read_array(path, adjacency[key], version, True) for key in ("ptr", "src"))
     if (ptr.dtype, ptr.dim(), src.dtype, src.dim()) != (torch.int64, 1, torch.int32, 1):
         raise ValueError("the adjacency must be an int64 and an int32 vector")
     num_nodes = len(ptr) - 1
-    if num_nodes < 0 or ptr[0] != 0 or ptr[-1] != len(src) or (ptr[1:] < ptr[:-1]).any():
-        raise ValueError("the row pointers must ascend from 0 to the number of edges")
+    check_row_pointers(ptr, num_nodes, len(src), "the adjacency")
     check_ids(src, num_nodes, "the adjacency")
-    tensors = {key: _read_array(path, entry) for key, entry in manifest["tensors"].items()}
-    for key, rows in ("x", num_nodes), ("edge_weight", len(src)):
-        if key in tensors and tensors[key].shape[:1] != (rows,):
-            raise ValueError(f"{key} must have {rows} rows")
+    tensors = {k: _read_array(path, e, version, verify) for k, e in manifest["tensors"].items()}
     graph = Graph(ptr, src, num_nodes, rows_sorted=True)
-    return CompressedData(adjacency=graph, num_nodes=num_nodes, **tensors, **manifest["values"])
+    data = CompressedData(adjacency=graph, num_nodes=num_nodes, **tensors, **manifest["values"])
+    for key, rows in ("x", num_nodes), ("edge_weight", len(src)), ("edge_attr", len(src)):
+        if key in data and len(data[key]) != rows:
+            raise ValueError(f"{key} must have {rows} rows")
+    return data
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
-    manifest = json.loads((path / _MANIFEST).read_bytes())
-    if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
-        raise ValueError(f"{_MANIFEST} does not describe a store")
-    return manifest
+def _own_files(path: Path) -> set[str]:
+    manifest = _FORMAT.parse((path / _MANIFEST).read_bytes())
+    arrays = [*manifest["adjacency"].values(), *manifest["tensors"].values()]
+    return {_MANIFEST, *(entry["file"] for entry in arrays)}
 
 
-def _is_replaceable(path: Path) -> bool:
-    """Whether `path` is an empty folder, or a store with nothing else in it."""
-    try:
-        names = [entry.name for entry in path.iterdir()]
-        if names:
-            _read_manifest(path)
-    except (OSError, ValueError):
-        return False
-    return all(name == _MANIFEST or _ARRAY_FILE.fullmatch(name) for name in names)
+def _is_json(value: Any) -> bool:
+    """Whether JSON gives the value back, which it does not for a dict with numbers as keys."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_json, value))
+    return value is None or isinstance(value, str | int | float)
 
 
 def _write_array(
-    tensor: Tensor,
-    path: Path,
-    order: Tensor | None = None,
-    half: bool = False,
-    checked: bool = False,
+    tensor: Tensor, path: Path, order: Tensor | None = None, half: bool = False
 ) -> dict[str, Any]:
     """Writes the rows of `tensor`, in `order` if given, and returns its entry in the manifest."""
     dtype = torch.float16 if half else tensor.dtype
-    checked = checked or tensor.numel() * dtype.itemsize <= _CHECKED_BYTES
     rows = torch.atleast_1d(tensor.detach())
     step = max(_CHUNK_BYTES // max(math.prod(rows.shape[1:]) * rows.element_size(), 1), 1)
-    checksum = 0
     with path.open("wb") as file:
         for lo in range(0, len(rows) if rows.numel() else 0, step):
             chunk = rows[lo : lo + step] if order is None else rows[order[lo : lo + step]]
-            chunk = (_to_half(chunk, lo) if half else chunk).cpu()
-            file.write(_bits(chunk).data)
-            checksum += _checksum(chunk) if checked else 0
-    entry = {"file": path.name, "dtype": str(dtype).removeprefix("torch."), "shape": tensor.shape}
-    return {**entry, "checksum": checksum % 2**64} if checked else entry
+            file.write(_bytes((_to_half(chunk, lo) if half else chunk).cpu()).data)
+    return {
+        "file": path.name,
+        "dtype": str(dtype).removeprefix("torch."),
+        "shape": tensor.shape,
+        "checksum": checksum(path),
+        "sample_checksum": checksum(_sample(_bytes(map_tensor(path, dtype, list(tensor.shape))))),
+    }
 
 
-def _read_array(folder: Path, entry: dict[str, Any]) -> Tensor:
-    name, dtype, shape = entry["file"], getattr(torch, entry["dtype"]), entry["shape"]
-    if not (
-        _ARRAY_FILE.fullmatch(name) and isinstance(dtype, torch.dtype) and min([0, *shape]) == 0
-    ):
+def _read_array(folder: Path, entry: dict[str, Any], version: int, in_full: bool) -> Tensor:
+    name, dtype, shape = entry["file"], entry["dtype"], entry["shape"]
+    sizes = all(isinstance(size, int) and size >= 0 for size in shape)
+    if not (_ARRAY_FILE.fullmatch(name) and _DTYPE.fullmatch(dtype) and sizes):
         raise ValueError(f"{entry} does not describe an array")
-    tensor = map_tensor(folder / name, dtype, shape)
-    if "checksum" in entry and _checksum(tensor) != entry["checksum"]:
+    tensor = map_tensor(folder / name, getattr(torch, dtype), shape)
+    content = _bytes(tensor)
+    if version > 1 and (in_full or len(content) <= _CHECKED_BYTES):
+        whole = checksum(content) == entry["checksum"]
+    elif version > 1:
+        whole = checksum(_sample(content)) == entry["sample_checksum"]
+    elif "checksum" in entry:  # Format 1 sums the elements' bits, and only of small attributes.
+        bits = content.view(f"u{min(tensor.element_size(), 8)}")
+        whole = int(bits.sum(dtype=np.uint64)) == entry["checksum"]
+    else:
+        whole = True
+        if in_full:
+            warnings.warn(f"{folder / name} has no checksum to verify in format 1", stacklevel=1)
+    if not whole:
         raise ValueError(f"{name} does not match its checksum")
     return tensor
 
@@ -203,11 +198,12 @@ def _to_half(rows: Tensor, first_node: int) -> Tensor:
     return result
 
 
-def _bits(tensor: Tensor) -> np.ndarray[Any, Any]:
-    """A CPU tensor's elements as a flat array of unsigned integers."""
-    flat = tensor.contiguous().as_strided([tensor.numel()], [1])
-    return flat.view(torch.uint8).numpy().view(f"u{min(tensor.element_size(), 8)}")
+def _bytes(tensor: Tensor) -> np.ndarray[Any, Any]:
+    return tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8).numpy()
 
 
-def _checksum(tensor: Tensor) -> int:
-    return int(_bits(tensor).sum(dtype=np.uint64))
+def _sample(content: np.ndarray[Any, Any]) -> bytes:
+    """Evenly spaced pieces, from the first bytes to the last."""
+    last = max(len(content) - _SAMPLE_BYTES, 0)
+    starts = (last * i // (_SAMPLES - 1) for i in range(_SAMPLES))
+    return b"".join(content[start : start + _SAMPLE_BYTES].data for start in starts)

@@ -1,19 +1,24 @@
 import copy
+import gc
 import io
 import json
 import os
 import pickle
 import shutil
 import sys
+import weakref
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import reduce_tensor
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.transforms import RandomLinkSplit
 
 from pyg_sage.datasets import open_store, synthetic_graph, write_store
+from pyg_sage.files import checksum
 from pyg_sage.graph import store
 from pyg_sage.graph.mapped import map_tensor
 
@@ -39,9 +44,11 @@ def path(tmp_path):
 
 
 def edit_manifest(path, change):
+    """With a right checksum, so that the other checks are reached."""
     manifest = json.loads((path / "manifest.json").read_text())
+    del manifest["checksum"]
     change(manifest)
-    (path / "manifest.json").write_text(json.dumps(manifest))
+    (path / "manifest.json").write_text(store._FORMAT.dumps(manifest))
 
 
 @pytest.mark.parametrize("fresh", [False, True])
@@ -71,6 +78,58 @@ def test_round_trip_in_chunks(tmp_path, monkeypatch):
     assert torch.equal(opened.edge_weight, data.edge_weight[order])
     for key in "x", "odd", "level", "nothing", "last_column":
         assert opened[key].dtype == data[key].dtype and torch.equal(opened[key], data[key])
+
+
+def test_every_attribute_matches_what_it_describes(tmp_path):
+    torch.manual_seed(0)
+    whole = synthetic_graph("arxiv", 1e-4)
+    data = RandomLinkSplit(is_undirected=True)(whole)[0]
+    assert data.edge_label.shape == (data.num_edges,)
+    code = data.edge_index[0] * 1000 + data.edge_index[1]
+    data.edge_type, data.edge_list, data.edge_array = code, code.tolist(), code.numpy()
+    data.edge_ends = data.edge_index.clone()
+    write_store(data, tmp_path)
+    opened = open_store(tmp_path)
+    edges = opened.adjacency.edge_index()
+    assert not torch.equal(edges, data.edge_index) and torch.equal(opened.edge_ends, edges)
+    for key in "edge_type", "edge_list", "edge_array":
+        assert torch.equal(torch.as_tensor(opened[key]), edges[0] * 1000 + edges[1])
+    for key in "edge_label", "edge_label_index", "x", "y", "train_mask":
+        assert torch.equal(opened[key], data[key])
+
+
+def test_swapped_rows_and_arrays_are_caught(path):
+    x, y = path / "2.bin", path / "3.bin"
+    features, labels = x.read_bytes(), y.read_bytes()
+    assert features == tiny().x.numpy().tobytes() and len(labels) == len(features)
+    for damaged in features[8:] + features[:8], labels:
+        x.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"2\.bin does not match its checksum"):
+            open_store(path)
+
+
+def test_large_arrays_are_sampled_on_opening_and_read_on_request(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_CHECKED_BYTES", 1000)
+    write_store(tiny().update({"x": torch.ones(4, 1 << 16)}), tmp_path)
+    whole = (tmp_path / "2.bin").read_bytes()
+    open_store(tmp_path, verify=True)
+    (tmp_path / "2.bin").write_bytes(whole[:-4] + bytes(4))
+    with pytest.raises(ValueError, match="checksum"):
+        open_store(tmp_path)
+    (tmp_path / "2.bin").write_bytes(whole[:5000] + bytes(4) + whole[5004:])
+    open_store(tmp_path)
+    with pytest.raises(ValueError, match="checksum"):
+        open_store(tmp_path, verify=True)
+
+
+def test_verify_says_what_version_1_cannot_check(tmp_path):
+    path = shutil.copytree(VERSION_1, tmp_path / "store")
+    manifest = json.loads((path / "manifest.json").read_text())
+    del manifest["tensors"]["x"]["checksum"]
+    (path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.warns(UserWarning, match="no checksum to verify"):
+        open_store(path, verify=True)
+    write_store(tiny(), path)
 
 
 def test_adj_t_values_become_weights(tmp_path):
@@ -105,6 +164,8 @@ def test_half_refuses_overflow_and_keeps_the_old_store(path):
     [
         ({"x": torch.eye(4).to_sparse()}, "dense tensors, but x"),
         ({"note": {1, 2}}, "note is neither"),
+        ({"names": {0: "a"}}, "names is neither"),
+        ({"train_edge_idx": torch.tensor([0, 3])}, "train_edge_idx lists edges by position"),
         ({"edge_weight": torch.ones(3)}, "3 rows, but there are 5 edges"),
         ({"num_nodes": 6}, "x has 4 rows"),
         ({"edge_index": torch.tensor([[0], [4]])}, "node id 4"),
@@ -123,7 +184,9 @@ def test_replaces_nothing_but_a_store(path, tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "manifest.json").write_text("{}")
     for target in path, path / "notes.txt", tmp_path / "app", tmp_path:
-        with pytest.raises(FileExistsError, match="other than a store"):
+        with pytest.raises(
+            FileExistsError, match=r"more than a saved store|is a file|holds no store"
+        ):
             write_store(tiny(), target)
     assert (path / "notes.txt").read_text() == "mine"
 
@@ -131,8 +194,8 @@ def test_replaces_nothing_but_a_store(path, tmp_path):
 def test_missing_and_newer_stores(path):
     with pytest.raises(FileNotFoundError, match="no store at"):
         open_store(path.parent)
-    edit_manifest(path, lambda manifest: manifest.update(version=2, adjacency=None))
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    edit_manifest(path, lambda manifest: manifest.update(version=3, adjacency=None))
+    with pytest.raises(ValueError, match=r"format version is 3.*upgrade"):
         open_store(path)
 
 
@@ -155,20 +218,27 @@ def test_any_truncated_or_altered_file_is_caught(name, tmp_path):
         ("ptr", [0] * 5),
     ],
 )
-def test_bad_structure_is_caught_without_the_checksum(key, values, path):
+def test_bad_structure_is_caught_despite_right_checksums(key, values, path):
     def change(manifest):
         entry = manifest["adjacency"][key]
         np.array(values, entry["dtype"]).tofile(path / entry["file"])
-        del entry["checksum"]
+        entry["checksum"] = checksum(path / entry["file"])
 
     edit_manifest(path, change)
-    with pytest.raises(ValueError, match="is damaged"):
+    with pytest.raises(ValueError, match=r"is damaged.*the adjacency"):
         open_store(path)
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"shape": [2, 4]}, {"shape": [-4, -2]}, {"dtype": "load"}, {"file": "../2.bin"}, {"file": 3}],
+    [
+        {"shape": [2, 4]},
+        {"shape": [-4, -2]},
+        {"dtype": "load"},
+        {"dtype": "qint32"},
+        {"file": "../2.bin"},
+        {"file": 3},
+    ],
 )
 def test_bad_entry_is_caught(change, path):
     edit_manifest(path, lambda manifest: manifest["tensors"]["x"].update(change))
@@ -200,8 +270,25 @@ def test_workers_map_the_files_again(path):
     for ours, theirs in pairs:
         assert type(ours) is torch.Tensor and torch.equal(ours, theirs)
         assert not ours.is_shared() and not theirs.is_shared()
-    for other in torch.arange(3), torch.eye(2).to_sparse(), torch.ones(2, requires_grad=True):
-        assert torch.equal(pickle.loads(ForkingPickler.dumps(other)).to_dense(), other.to_dense())
+    assert ForkingPickler(io.BytesIO()).dispatch_table[torch.Tensor] is reduce_tensor
+    for other in sent.x.add_(1), copy.deepcopy(data.x).add_(1):
+        assert torch.equal(pickle.loads(ForkingPickler.dumps(other)), tiny().x + 1)
+
+
+def test_a_worker_refuses_a_store_that_was_replaced_meanwhile(path):
+    sent = ForkingPickler.dumps(open_store(path).x)
+    write_store(tiny().update({"x": torch.ones(4, 2)}), path)
+    with pytest.raises(ValueError, match="was replaced"):
+        pickle.loads(sent)
+
+
+def test_the_mapping_ends_with_its_tensor(path):
+    x = open_store(path).x
+    storage = weakref.ref(x.untyped_storage())
+    assert storage() is not None
+    del x
+    gc.collect()
+    assert storage() is None
 
 
 def test_workers_get_a_copy_of_what_differs_from_the_files(path):
