@@ -1,9 +1,14 @@
-from dataclasses import replace
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
 
 import pytest
+import torch
+from safetensors import SafetensorError
 
 from pyg_sage.training import Execution, Settings, train_links, train_nodes
 from pyg_sage.training.engine import checkpoint, loop
+from pyg_sage.training.engine.checkpoint import Checkpoint
 from tests.graphs import communities, same_weights
 
 SMALL = Settings(
@@ -52,3 +57,77 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
         other[key].view(-1)[-1] = 0
         with pytest.raises(ValueError, match="its data is"):
             train_nodes(other, SMALL, execution=execution)
+
+
+OWNER = asdict(SMALL) | {"seed": 0}
+
+
+def saved_run(path, finished, owner=OWNER):
+    run = Checkpoint(path, owner)
+    run.start(resume=False, restart=True)
+    run.save({"best": {"w": torch.ones(3)}}, {"finished": finished, "epochs": 396})
+    return run
+
+
+@pytest.mark.parametrize("stopped", ["at epoch 396", "before its first save"])
+def test_unfinished_work_stops_the_first_run_already(stopped, tmp_path):
+    execution = Execution("cpu", progress=False, checkpoint=tmp_path)
+    saved_run(tmp_path / "run-0.safetensors", finished=True)
+    if stopped == "at epoch 396":
+        saved_run(tmp_path / "run-1.safetensors", finished=False)
+        (tmp_path / "run-1.started").unlink()  # Format 1 had no such mark.
+    else:
+        Checkpoint(tmp_path / "run-1.safetensors", OWNER).start(resume=False, restart=False)
+    before = [path.read_bytes() for path in sorted(tmp_path.glob("run-*"))]
+    with pytest.raises(ValueError, match=r"unfinished work \(run-1.*--resume.*--restart"):
+        train_nodes(communities(), SMALL, runs=2, execution=execution)
+    assert [path.read_bytes() for path in sorted(tmp_path.glob("run-*"))] == before
+    train_nodes(communities(), SMALL, runs=2, execution=replace(execution, restart=True))
+    train_nodes(communities(), SMALL, execution=execution)  # Finished runs may be replaced.
+    assert sorted(os.listdir(tmp_path)) == ["run-0.safetensors", "run-1.safetensors"]
+
+
+def test_nothing_to_resume_and_both_flags(tmp_path, capsys):
+    run = Checkpoint(tmp_path / "run-0.safetensors", OWNER)
+    with pytest.raises(ValueError, match="exclude each other"):
+        run.start(resume=True, restart=True)
+    assert run.start(resume=True, restart=False) is None
+    assert "Nothing to resume" in capsys.readouterr().err
+
+
+def test_a_setting_that_the_checkpoint_lacks_must_have_its_default(tmp_path):
+    path = tmp_path / "run-0.safetensors"
+    saved_run(path, False, {name: value for name, value in OWNER.items() if name != "patience"})
+    assert Checkpoint(path, OWNER).start(resume=True, restart=False)[1]["epochs"] == 396
+    with pytest.raises(ValueError, match="its patience is 0, not 7"):
+        Checkpoint(path, OWNER | {"patience": 7}).start(resume=True, restart=False)
+
+
+def test_two_live_runs_do_not_use_one_file(tmp_path):
+    path = tmp_path / "run-0.safetensors"
+    live = saved_run(path, finished=False)
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(ValueError, match="another live run"):
+            pool.submit(saved_run, path, True).result()
+        live.save({}, {"finished": True})
+        pool.submit(saved_run, path, True).result()
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch):
+    def full(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise SafetensorError("I/O error: No space left on device (os error 28)")
+
+    run = saved_run(tmp_path / "run-0.safetensors", finished=False)
+    monkeypatch.setattr(checkpoint, "save_file", full)
+    with pytest.raises(OSError, match=r"cannot write the checkpoint.*run-0.*No space.*--resume"):
+        run.save({}, {"finished": False, "epochs": 397})
+    assert run.start(resume=True, restart=False)[1]["epochs"] == 396
+    assert not list(tmp_path.glob(".tmp-*"))
+
+
+def test_zeroed_last_bytes_are_refused(tmp_path):
+    run = saved_run(tmp_path / "run-0.safetensors", finished=False)
+    run.path.write_bytes(run.path.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(ValueError, match="do not match their checksums"):
+        run.start(resume=True, restart=False)
