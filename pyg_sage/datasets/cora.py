@@ -24,8 +24,13 @@ _WORDS = 1433
 def cora(seed: int = 0) -> Data:
     """Cora, with no download: float32 word indicators `x`, `edge_index` both ways, and `y`.
 
-    The seed draws 20 nodes a class for `train_mask`, then 500 of the others for `val_mask` and
-    1,000 for `test_mask`. These are the sizes of the public split; `planetoid` has that split.
+    Args:
+        seed: Draws 20 nodes a class for `train_mask`, 500 others for `val_mask` and 1,000 for
+            `test_mask`. These are the sizes of the public split, which `planetoid` has.
+
+    Example:
+        >>> cora().x.shape
+        torch.Size([2708, 1433])
     """
     y = _read("subject").long()
     x = torch.from_numpy(np.unpackbits(_read("words").numpy(), axis=1, count=_WORDS)).float()
@@ -43,7 +48,12 @@ def cora(seed: int = 0) -> Data:
 
 
 def paper_ids() -> Tensor:
-    """Each node's id in the original tables, as int64."""
+    """Each node's id in the original tables, as int64 [2708].
+
+    Example:
+        >>> len(paper_ids().unique())
+        2708
+    """
     return _read("paper_id").long()
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from pyg_sage.datasets.download import require_files
+from pyg_sage.datasets.download import reading
 from pyg_sage.datasets.splits import random_split
 from pyg_sage.files import PathLike, data_root
 from pyg_sage.graph import check_ids
@@ -26,20 +26,22 @@ def facebook(seed: int = 0, words: bool = True, root: PathLike | None = None) ->
     """The graph in `root/facebook`, with a stratified 60/20/20 split drawn by the seed.
 
     With `words`, `x` is a `torch.sparse_csr` matrix that holds 1 for each word of a page's
-    description. Without, there is no `x`.
+    description. Without, there is no `x`. If files are missing, the error says where to get them.
+
+    Example:
+        >>> data = facebook(words=False)  # doctest: +SKIP
     """
     import pandas as pd
 
     folder = data_root(root) / "facebook"
-    require_files(folder, ["edges.csv", "pages.csv", *["words.json"] * words], _ADVICE)
-    types = pd.read_csv(folder / "pages.csv").sort_values("id")["page_type"]
-    y = torch.tensor(pd.Index(CLASS_NAMES).get_indexer(types), dtype=torch.int64)
-    edges = torch.tensor(pd.read_csv(folder / "edges.csv").to_numpy().T)
-    check_ids(edges, len(y), str(folder / "edges.csv"))
-    data = Data(edge_index=to_undirected(edges, num_nodes=len(y)), y=y, num_nodes=len(y))
+    with reading(folder, ["edges.csv", "pages.csv", *["words.json"] * words], _ADVICE):
+        types = pd.read_csv(folder / "pages.csv").sort_values("id")["page_type"]
+        y = torch.tensor([CLASS_NAMES.index(name) for name in types])
+        edges = torch.tensor(pd.read_csv(folder / "edges.csv").to_numpy().T)
+        check_ids(edges, len(y), "edges.csv")
+        x = _bag_of_words(folder / "words.json", len(y)) if words else None
+    data = Data(x=x, edge_index=to_undirected(edges, num_nodes=len(y)), y=y, num_nodes=len(y))
     data.train_mask, data.val_mask, data.test_mask = random_split(y, seed=seed)
-    if words:
-        data.x = _bag_of_words(folder / "words.json", len(y))
     return data
 
 

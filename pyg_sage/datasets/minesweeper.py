@@ -5,17 +5,20 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from pyg_sage.datasets.download import require_files
+from pyg_sage.datasets.download import reading
 from pyg_sage.files import PathLike, data_root
 
 _SOURCE = "https://github.com/yandex-research/heterophilous-graphs/tree/main/data"
 
 
 def minesweeper(split: int = 0, root: PathLike | None = None) -> Data:
-    """One of the ten fixed splits, from `root/minesweeper/minesweeper.npz`. `y` is 0 or 1."""
-    folder = data_root(root) / "minesweeper"
-    require_files(folder, ["minesweeper.npz"], f"Copy it there from {_SOURCE}")
-    with np.load(folder / "minesweeper.npz") as file:
+    """One of the ten fixed splits, from `root/minesweeper/minesweeper.npz`. `y` is 0 or 1.
+
+    Example:
+        >>> data = minesweeper(split=3)  # doctest: +SKIP
+    """
+    path, advice = data_root(root) / "minesweeper/minesweeper.npz", f"Copy it from {_SOURCE}"
+    with reading(path.parent, [path.name], advice), np.load(path) as file:
         arrays = {name: torch.from_numpy(values) for name, values in file.items()}
     if not 0 <= split < len(arrays["train_masks"]):
         raise ValueError(f"split must be from 0 to {len(arrays['train_masks']) - 1}, not {split}")

@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.graph.attributes import select_edges, take_apart
 from pyg_sage.graph.pair_keys import contains, distinct, pack, unlinked_pairs, unpack
+from pyg_sage.graph.store import check_no_edge_ids
 
 
 def random_split(
@@ -18,8 +19,14 @@ def random_split(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Training, validation and test masks that each take their fraction of every class.
 
-    `y` holds one integer class a node; nodes whose class is below 0 are in no mask. Every class
-    keeps a training node, however small it is. Fractions that sum to less than 1 leave nodes out.
+    Args:
+        y: [N] integer classes. Nodes whose class is below 0 are in no mask.
+        fractions: They may sum to less than 1. Every class keeps a training node.
+        seed: Fixes the split.
+
+    Example:
+        >>> [int(mask.sum()) for mask in random_split(torch.arange(100) % 2)]
+        [60, 20, 20]
     """
     if y.is_floating_point() or y.dim() == 0 or y.numel() != len(y):
         raise ValueError(f"y must hold one integer a node, not {y.dtype} {list(y.shape)}")
@@ -30,7 +37,7 @@ def random_split(
         and sum(fractions) <= 1 + 1e-9
     ):
         raise ValueError(
-            "fractions must be three shares that sum to at most 1, the first above 0, "
+            "fractions must be three numbers that sum to at most 1, the first above 0, "
             f"not {fractions}"
         )
     labels, rng = y.reshape(-1).cpu().numpy(), np.random.default_rng(seed)
@@ -49,29 +56,36 @@ def random_split(
 def split_edges(
     data: Data, valid: float = 0.05, test: float = 0.10, seed: int = 0, undirected: bool = True
 ) -> LinkData:
-    """Holds out the shares `valid` and `test` of the linked pairs of nodes.
+    """Holds out linked pairs of nodes, each in both directions and with all its parallel edges.
 
-    The training graph is a plain `Data` that lacks a held-out pair in both directions, with all its
-    parallel copies. It keeps the other edges as they were, self-loops included, with `edge_weight`
-    and other edge attributes, and shares the rest of `data`'s attributes. The split does not depend
-    on the order of the edges.
+    Args:
+        data: The graph. The split does not depend on the order of its edges.
+        valid: The fraction of the linked pairs to hold out for validation.
+        test: The same for testing.
+        seed: Fixes the split.
+        undirected: Whether a held-out pair is one positive, lower id first. Otherwise each
+            direction in which it is linked is a positive, and negatives point either way.
 
-    With `undirected`, a held-out pair is one positive, lower id first. Without, each direction in
-    which it is linked is a positive, and negatives point either way.
+    Returns:
+        A plain `Data` with the other edges and all attributes, and the two parts. Each has as many
+        negatives as positives, drawn uniformly from the pairs that are linked in neither direction.
 
-    Each part has as many negatives as positives, drawn uniformly from the pairs of different nodes
-    that `data` links in neither direction. They repeat only where there are too few such pairs.
+    Example:
+        >>> from pyg_sage.datasets import cora
+        >>> split_edges(cora()).test.pos.shape
+        torch.Size([2, 528])
     """
     if not (valid >= 0 and test >= 0 and 0 < valid + test < 1):
         raise ValueError(
-            f"valid and test must be shares that sum to above 0 and below 1, not {valid} and {test}"
+            f"valid and test must be fractions with a sum between 0 and 1, not {valid} and {test}"
         )
     graph, on_edges, others = take_apart(data)
+    check_no_edge_ids(others)
     device, src = graph.src.device, graph.src.cpu().numpy()
     dst = np.repeat(np.arange(graph.num_dst, dtype=np.int32), graph.ptr.diff().cpu().numpy())
     keys = pack(src, dst, undirected=True)
     linked = distinct(keys[src != dst])
-    sizes = [max(round(share * len(linked)), math.ceil(share)) for share in (valid, test)]
+    sizes = [max(round(part * len(linked)), math.ceil(part)) for part in (valid, test)]
     if sum(sizes) >= len(linked):
         raise ValueError(
             f"the graph is too small to split: it links {len(linked)} pairs of nodes, and "

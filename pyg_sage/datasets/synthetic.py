@@ -27,7 +27,7 @@ class Shape:
     classes: int = 0
     community: int = 0  #: Nodes in a community, where there are no classes to serve as such.
     spread: float = 1.0  #: Standard deviation of the logarithm of the degree.
-    inside: float = 0.7  #: Share of edges drawn within a community.
+    inside: float = 0.7  #: Fraction of edges drawn within a community.
     signal: float = 0.15  #: Standard deviation of the centres; the noise has 1.
     weighted: bool = False
 
@@ -57,6 +57,10 @@ def synthetic_graph(name: str, scale: float = 1.0, seed: int = 0) -> Data:
 
     `scale` multiplies the numbers of nodes and edges. A graph has at least 200 nodes, and its mean
     degree is at most half a community, so the very smallest are sparser than the original.
+
+    Example:
+        >>> synthetic_graph("arxiv", scale=0.01, seed=1).x.shape
+        torch.Size([1693, 128])
     """
     if name not in SHAPES:
         raise ValueError(f"unknown synthetic graph {name!r}: choose from {', '.join(SHAPES)}")
@@ -112,8 +116,8 @@ def _draw_pairs(
         filled, found, keys = len(keys), keys, np.empty(count + count // 20 + 16, np.int64)
         keys[:filled] = found
         while draws := min(max(_CHUNK, 16 * len(size)), len(keys) - filled):
-            shares = rng.multinomial(draws, size / len(owner))
-            first, span = np.repeat(start, shares), np.repeat(size, shares)
+            counts = rng.multinomial(draws, size / len(owner))
+            first, span = np.repeat(start, counts), np.repeat(size, counts)
             src = owner.take(first + (rng.random(draws) * span).astype(np.int64))
             near, place = rng.random(draws, np.float32) < inside, rng.random(draws)
             slot = first * near + (place * np.where(near, span, len(owner))).astype(np.int64)

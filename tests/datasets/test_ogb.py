@@ -12,7 +12,14 @@ import numpy as np
 import pytest
 import torch
 
-from pyg_sage.datasets import ogb_evaluator, ogb_links, ogb_nodes, ogb_version, synthetic_graph
+from pyg_sage.datasets import (
+    ogb_evaluator,
+    ogb_links,
+    ogb_nodes,
+    ogb_version,
+    open_store,
+    synthetic_graph,
+)
 from pyg_sage.datasets.ogb import folders
 from tests.ogb_folders import LAYOUTS, write_ogb_archive, write_ogb_folder, write_table
 
@@ -101,6 +108,7 @@ def test_table_matches_ogbs(dataset, site):
     assert (facts["download_name"], facts["split"]) == (dataset.archive, dataset.split)
     assert (facts["version"], facts["add_inverse_edge"]) == ("1", str(dataset.add_inverse_edge))
     assert ("edge_weight" in facts["additional edge files"]) == dataset.weighted
+    assert facts.get("num classes") == (dataset.classes and str(dataset.classes))
 
 
 @pytest.mark.parametrize(
@@ -182,18 +190,34 @@ def test_downloads_once_with_progress(name, tmp_path, site, capsys):
     assert {path.name for path in root.iterdir()} == {name.replace("-", "_"), "stores"}
 
 
-def test_failed_download_says_what_to_do_and_leaves_nothing(tmp_path, site):
+def test_failed_download_says_what_to_do(tmp_path, site):
     root = tmp_path / "root"
     (root / "ogbn_arxiv" / "raw").mkdir(parents=True)
     with pytest.raises(FileNotFoundError, match=r"404.*Save .*arxiv.zip as .*root.arxiv.zip"):
         ogb_nodes("ogbn-arxiv", root)
-    arrays, site.cut = write_ogb_archive(site.folder, "ogbn-arxiv"), True
+    arrays, site.faults = write_ogb_archive(site.folder, "ogbn-arxiv"), ["cut", *["empty"] * 3]
     with pytest.raises(FileNotFoundError, match="bytes short"):
         ogb_nodes("ogbn-arxiv", root)
-    assert all(path.suffix == ".lock" for path in snapshot(root))
+    assert {path.suffix for path in snapshot(root)} - {".lock"} == {".part"}
     shutil.copy(site.folder / "nodeproppred" / "arxiv.zip", root)
     assert np.array_equal(ogb_nodes("ogbn-arxiv", root).x, arrays["x"])
     assert (root / "arxiv.zip").exists()
+
+
+def test_a_damaged_archive_is_kept_and_fetched_again(tmp_path, site):
+    arrays = write_ogb_archive(site.folder, "ogbn-arxiv")
+    whole = (site.folder / "nodeproppred/arxiv.zip").read_bytes()
+    damaged = whole[:3000] + bytes(500) + whole[3500:]
+    (tmp_path / "arxiv.zip").write_bytes(damaged)
+    assert np.array_equal(ogb_nodes("ogbn-arxiv", tmp_path).x, arrays["x"])
+    assert [path.read_bytes() for path in tmp_path.glob("arxiv.zip.bad-*")] == [damaged]
+
+
+def test_the_number_of_classes_is_the_datasets(tmp_path, offline):
+    write_ogb_folder(tmp_path, "ogbn-products")
+    data = ogb_nodes("ogbn-products", tmp_path)
+    assert (int(data.y.max()), data.num_classes) == (3, 47)
+    assert "num_classes" not in open_store(tmp_path / "stores/ogbn-products-r1")  # Older ones too.
 
 
 def test_two_processes_build_at_once_with_no_input_or_network(tmp_path):

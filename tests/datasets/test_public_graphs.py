@@ -1,7 +1,9 @@
+import hashlib
 import json
 import os
 import pickle
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,8 +27,8 @@ def sizes(data):
     return [int(data[f"{part}_mask"].sum()) for part in ("train", "val", "test")]
 
 
-def write_planetoid(folder):
-    """600 nodes in the layout of Planetoid's Cora."""
+def write_planetoid(folder, monkeypatch):
+    """600 nodes in the layout of Planetoid's Cora, whose checksums become the known ones."""
     folder.mkdir(parents=True, exist_ok=True)
     x = scipy.sparse.csr_matrix(np.random.default_rng(0).random((600, 3)))
     y = np.eye(2)[np.arange(600) % 2]
@@ -36,6 +38,9 @@ def write_planetoid(folder):
     for name, value in parts.items():
         (folder / f"ind.cora.{name}").write_bytes(pickle.dumps(value))
     np.savetxt(folder / "ind.cora.test.index", range(550, 600), "%d")
+    blobs = {p.name: b"blob %d\0%b" % (p.stat().st_size, p.read_bytes()) for p in folder.iterdir()}
+    known = [f"{hashlib.sha1(blob).hexdigest()}  {name}" for name, blob in blobs.items()]
+    monkeypatch.setattr(sys.modules[planetoid.__module__], "_KNOWN", known)
 
 
 def assert_same(ours, theirs):
@@ -74,8 +79,8 @@ def test_real_planetoid_equals_pygs(name, tmp_path, offline):
     assert_same(planetoid(name.lower(), tmp_path), Planetoid(str(tmp_path), name)[0])
 
 
-def test_planetoid_only_reads_a_complete_folder(tmp_path, offline):
-    write_planetoid(tmp_path / "Cora" / "raw")
+def test_planetoid_only_reads_a_complete_folder(tmp_path, offline, monkeypatch):
+    write_planetoid(tmp_path / "Cora" / "raw", monkeypatch)
     before = set(tmp_path.rglob("*"))
     data = planetoid("cora", tmp_path)
     assert set(tmp_path.rglob("*")) == before
@@ -88,7 +93,7 @@ def test_planetoid_downloads_what_is_missing(tmp_path, server, monkeypatch):
     monkeypatch.setattr(Planetoid, "url", server.url)
     with pytest.raises(FileNotFoundError, match=r"Cora.raw lacks ind.cora.x, .*Copy the files"):
         planetoid("Cora", tmp_path)
-    write_planetoid(server.folder)
+    write_planetoid(server.folder, monkeypatch)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: planetoid("Cora", tmp_path), range(3)))
     assert all(sizes(data) == [20, 500, 50] for data in results)
@@ -96,6 +101,22 @@ def test_planetoid_downloads_what_is_missing(tmp_path, server, monkeypatch):
     server.requests.clear()
     assert_same(planetoid("Cora", tmp_path), results[0])
     assert server.requests == ["/ind.cora.ty"]
+
+
+@pytest.mark.parametrize("wrong", [b"<html>Sign in</html>", b"", pickle.dumps([])], ids=len)
+def test_a_wrong_planetoid_file_is_never_unpickled_nor_lost(wrong, tmp_path, server, monkeypatch):
+    monkeypatch.setattr(Planetoid, "url", server.url)
+    write_planetoid(server.folder, monkeypatch)
+    raw = shutil.copytree(server.folder, tmp_path / "Cora" / "raw")
+    right = (raw / "ind.cora.ty").read_bytes()
+    for folder in raw, server.folder:
+        (folder / "ind.cora.ty").write_bytes(wrong)
+    with pytest.raises(ValueError, match=r"ind\.cora\.ty does not match its known checksum"):
+        planetoid("Cora", tmp_path)
+    assert (raw / "ind.cora.ty").read_bytes() == wrong
+    (server.folder / "ind.cora.ty").write_bytes(right)
+    assert sizes(planetoid("Cora", tmp_path)) == [20, 500, 50]
+    assert [path.read_bytes() for path in raw.glob("*.bad-*")] == [wrong]
 
 
 def test_minesweeper(tmp_path, offline):
@@ -114,6 +135,9 @@ def test_minesweeper(tmp_path, offline):
     for split in -1, 3:
         with pytest.raises(ValueError, match="from 0 to 2"):
             minesweeper(split, tmp_path)
+    (tmp_path / "minesweeper" / "minesweeper.npz").write_text("<html>Sign in</html>")
+    with pytest.raises(ValueError, match=r"is damaged.*github"):
+        minesweeper(0, tmp_path)
 
 
 def test_facebook(tmp_path, offline):
@@ -130,6 +154,9 @@ def test_facebook(tmp_path, offline):
     x = facebook(root=tmp_path).x
     assert x.layout == torch.sparse_csr
     assert x.to_dense().tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 1]]
+    (folder / "pages.csv").write_text("<html>\nSign in</html>")
+    with pytest.raises(ValueError, match=r"is damaged.*github"):
+        facebook(root=tmp_path)
 
 
 def test_real_minesweeper():

@@ -7,7 +7,15 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Data
 
-from pyg_sage.datasets import Pairs, cora, open_store, random_split, split_edges, write_store
+from pyg_sage.datasets import (
+    LinkData,
+    Pairs,
+    cora,
+    open_store,
+    random_split,
+    split_edges,
+    write_store,
+)
 
 
 def pairs(tensor):
@@ -104,7 +112,7 @@ def test_dense_and_tiny_graphs():
     for edges in [], [(0, 0)], [(0, 1), (1, 0), (1, 2)]:
         with pytest.raises(ValueError, match="too small to split"):
             split_edges(graph(edges, 3))
-    with pytest.raises(ValueError, match="must be shares"):
+    with pytest.raises(ValueError, match="must be fractions"):
         split_edges(graph(clique, 40), valid=0.5, test=0.5)
     with pytest.raises(ValueError, match="node id 29"):
         split_edges(graph(clique, 29))
@@ -115,3 +123,21 @@ def test_pairs_checks_its_shapes():
     for arguments in {}, {"neg": pos, "neg_dst": pos.T}, {"neg": pos.T}, {"neg_dst": pos}:
         with pytest.raises(ValueError, match="neg"):
             Pairs(pos, **arguments)
+    for ids in pos.float(), pos.bool(), pos.tolist():
+        with pytest.raises(ValueError, match="pos must be a tensor of integer node ids"):
+            Pairs(ids, pos)
+    with pytest.raises(ValueError, match=r"train must have shape \[2, P\]"):
+        LinkData(Data(), Pairs(pos, pos), Pairs(pos, pos), pos.T)
+
+
+def test_attributes_still_match_what_they_describe():
+    data = graph(list(combinations(range(8), 2))[::2], 8)
+    data.edge_names = [f"{a}-{b}" for a, b in pairs(data.edge_index)]
+    data.edge_ends = data.edge_index.clone()
+    data.edge_label_index, data.edge_label = data.edge_index.flip(1), torch.arange(14)
+    kept = split_edges(data, 0.2, 0.2).data
+    assert kept.edge_names == [f"{a}-{b}" for a, b in pairs(kept.edge_index)]
+    assert kept.num_edges == 8 and torch.equal(kept.edge_ends, kept.edge_index)
+    assert kept.edge_label is data.edge_label and kept.edge_label_index is data.edge_label_index
+    with pytest.raises(ValueError, match="train_edge_idx lists edges by position"):
+        split_edges(data.update({"train_edge_idx": torch.tensor([3, 5])}))

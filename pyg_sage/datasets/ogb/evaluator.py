@@ -6,7 +6,12 @@ from typing import Any
 
 
 def ogb_evaluator(name: str) -> Any:
-    """ogb's `Evaluator` for an "ogbn-" or "ogbl-" dataset. Makes no network contact."""
+    """ogb's `Evaluator` for an "ogbn-" or "ogbl-" dataset. Makes no network contact.
+
+    Example:
+        >>> ogb_evaluator("ogbl-collab").eval_metric
+        'hits@50'
+    """
     task = {"ogbn": "nodeproppred", "ogbl": "linkproppred"}.get(name.partition("-")[0])
     if task is None:
         raise ValueError(f"a dataset's name starts with 'ogbn-' or 'ogbl-', unlike {name!r}")
@@ -15,7 +20,11 @@ def ogb_evaluator(name: str) -> Any:
 
 
 def ogb_version() -> str:
-    """The version of the installed ogb package."""
+    """The version of the installed ogb package, which a leaderboard entry states.
+
+    Example:
+        >>> version = ogb_version()
+    """
     return metadata.version("ogb")
 
 

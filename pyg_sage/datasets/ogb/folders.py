@@ -4,13 +4,12 @@ ogb's dataset classes are not used: they prompt, may remove the folder, and cann
 cache on torch 2.6 and later.
 """
 
-import shutil
-import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
-from pyg_sage.datasets.download import download, require_files
+from pyg_sage.datasets.download import UNREADABLE, download, require_files
 from pyg_sage.files import atomic_path
 
 URL = "https://snap.stanford.edu/ogb/data"
@@ -26,6 +25,7 @@ class Dataset:
     split: str
     add_inverse_edge: bool  #: Whether the files list each undirected edge once.
     weighted: bool = False
+    classes: int | None = None
 
     @property
     def links(self) -> bool:
@@ -60,8 +60,8 @@ class Dataset:
 DATASETS = {
     dataset.name: dataset
     for dataset in (
-        Dataset("ogbn-arxiv", "arxiv", "time", add_inverse_edge=False),
-        Dataset("ogbn-products", "products", "sales_ranking", add_inverse_edge=True),
+        Dataset("ogbn-arxiv", "arxiv", "time", add_inverse_edge=False, classes=40),
+        Dataset("ogbn-products", "products", "sales_ranking", add_inverse_edge=True, classes=47),
         Dataset("ogbl-collab", "collab", "time", add_inverse_edge=True, weighted=True),
         Dataset("ogbl-citation2", "citation-v2", "time", add_inverse_edge=False),
     )
@@ -77,21 +77,24 @@ def is_absent(folder: Path) -> bool:
 
 def fetch(dataset: Dataset, root: Path) -> None:
     """Makes the absent folder from the dataset's zip file in `root`, or else from a download."""
-    local = root / f"{dataset.archive}.zip"
-    with tempfile.TemporaryDirectory(prefix=".tmp-", dir=root) as scratch:
-        archive = local if local.is_file() else Path(scratch, local.name)
-        try:
-            if archive != local:
-                download(dataset.url, archive)
-            with ZipFile(archive) as members:
-                members.extractall(scratch)
-        except (OSError, BadZipFile) as error:
-            raise FileNotFoundError(
-                f"{dataset.name} is not in {root}, and "
-                f"{f'unpacking {local}' if archive == local else 'downloading it'} failed "
-                f"({error}). Save {dataset.url} as {local} and run again."
-            ) from error
-        unpacked = Path(scratch, dataset.archive)
-        dataset.files(unpacked)
-        with atomic_path(dataset.folder(root)) as folder:
-            shutil.move(unpacked, folder)
+    archive = root / f"{dataset.archive}.zip"
+    was_given = archive.is_file()
+    try:
+        download(dataset.url, archive, _is_whole_zip)
+    except OSError as error:
+        raise FileNotFoundError(
+            f"{root} has neither {dataset.name} nor a whole {archive.name}, and downloading "
+            f"failed ({error}). Save {dataset.url} as {archive} and run again."
+        ) from error
+    with atomic_path(dataset.folder(root)) as folder, ZipFile(archive) as members:
+        members.extractall(folder.parent)
+        dataset.files(folder.with_name(dataset.archive))
+        folder.with_name(dataset.archive).rename(folder)
+    if not was_given:
+        archive.unlink()
+
+
+def _is_whole_zip(path: Path) -> bool:
+    with suppress(OSError, *UNREADABLE), ZipFile(path) as members:
+        return members.testzip() is None
+    return False

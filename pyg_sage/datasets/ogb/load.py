@@ -30,20 +30,26 @@ def ogb_nodes(
 ) -> CompressedData:
     """Loads "ogbn-arxiv" or "ogbn-products", with edges both ways and the official split.
 
-    The result has `x`, `y` (int64, [N]), `train_mask`, `val_mask` and `test_mask`.
-
-    The files are read from ogb's own folder under `root`, which is downloaded if absent and never
-    changed. They are converted into a store under `root/stores` once, however many processes ask,
-    and again if they change. Once the store exists, ogb's folder may be removed.
+    ogb's own folder under `root` is downloaded if absent, and never changed. It is converted into
+    a store under `root/stores` once, and again if its files change. It may then be removed.
 
     Args:
         name: The dataset.
-        root: The folder of datasets; see `data_root`.
+        root: The folder of datasets; `$PYG_SAGE_DATA` by default, else the user's cache folder.
         synthetic: Whether to use a seeded random graph of the dataset's size in its place.
         scale: Multiplies a synthetic graph's size.
         half: Whether `x` is stored and returned as float16.
+
+    Returns:
+        A graph with `x`, `y` (int64, [N]), `num_classes`, `train_mask`, `val_mask` and `test_mask`.
+
+    Example:
+        >>> ogb_nodes("ogbn-products", "data", synthetic=True, scale=1e-4).num_classes
+        47
     """
-    return _open(_dataset(name, "ogbn-"), data_root(root), synthetic, scale, half)
+    data = _open(_dataset(name, "ogbn-"), data_root(root), synthetic, scale, half)
+    data.num_classes = DATASETS[name].classes  # Some occur in the test set alone.
+    return data
 
 
 def ogb_links(
@@ -58,6 +64,10 @@ def ogb_links(
     `data` holds the training edges both ways, and `train` lists each once, as the dataset does.
     collab has a float32 `edge_weight`, a parallel edge for each year that a pair worked together,
     and shared negatives in `neg`. citation2 has 1,000 destinations a positive in `neg_dst`.
+
+    Example:
+        >>> ogb_links("ogbl-collab", "data", synthetic=True, scale=1e-3).valid.neg.shape
+        torch.Size([2, 1000])
     """
     data = _open(_dataset(name, "ogbl-"), data_root(root), synthetic, scale, half)
     valid, test = (
@@ -93,8 +103,13 @@ def _open(
 
     def current() -> CompressedData | None:
         wanted = origin()
-        data = open_store(store) if store.exists() else None
-        return data if data is not None and wanted in (data.pop("origin", None), None) else None
+        try:
+            data = open_store(store)
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise ValueError(f"{error}. Remove it to have it made again.") from error
+        return data if wanted in (data.pop("origin", None), None) else None
 
     # A read-only root cannot be locked. Any error comes again below, where no writer can cause it.
     with suppress(FileNotFoundError, ValueError):
@@ -107,10 +122,8 @@ def _open(
         if not synthetic and is_absent(folder):
             fetch(dataset, root)
         print(f"Making the store {store}; later runs reuse it", file=sys.stderr)
-        files = origin()
-        write_store(
-            _build(dataset, folder, synthetic, scale).update({"origin": files}), store, half
-        )
+        dates = {"origin": origin()}
+        write_store(_build(dataset, folder, synthetic, scale).update(dates), store, half)
         data = open_store(store)
         data.pop("origin", None)
         return data

@@ -20,9 +20,7 @@ def synthetic_links(name: str, scale: float) -> LinkData:
     data = synthetic_graph(name, scale)
     n, count = data.num_nodes, data.num_edges // 2
     pairs = data.edge_index[:, :count]  # Distinct, in random order; the other half is reverses.
-    pairs = torch.where(
-        pairs.sum(0) % 2 == 0, pairs, pairs.flip(0)
-    )  # Either end may be the source.
+    pairs = torch.where(pairs.sum(0) % 2 == 0, pairs, pairs.flip(0))  # Either end is the source.
     sizes = [max(count * size // shape.pairs, _MIN_POSITIVES) for size in (shape.valid, shape.test)]
     *held_out, train = pairs.split([*sizes, count - sum(sizes)], dim=1)
 
@@ -34,13 +32,13 @@ def synthetic_links(name: str, scale: float) -> LinkData:
         data.edge_weight = data.edge_weight[sum(sizes) : count].repeat(2)
     else:
         linked = distinct(pack(*data.edge_index.numpy()))
-        valid, test = (Pairs(pos, neg_dst=_strangers(rng, linked, n, pos[0])) for pos in held_out)
+        valid, test = (Pairs(pos, neg_dst=_negatives(rng, linked, n, pos[0])) for pos in held_out)
     del linked, data.edge_index
     data.edge_index = torch.cat([train, train.flip(0)], dim=1)
     return LinkData(data, valid, test, train)
 
 
-def _strangers(rng: np.random.Generator, linked: Keys, num_nodes: int, sources: Tensor) -> Tensor:
+def _negatives(rng: np.random.Generator, linked: Keys, num_nodes: int, sources: Tensor) -> Tensor:
     """For each source, other nodes that it is not linked to."""
     nodes = sources.numpy()
     bounds = linked.searchsorted(np.stack([nodes, nodes + 1], axis=1) << 32)

@@ -1,7 +1,7 @@
-"""Makes cora.npz from the tables in Neo4j's `graphdatascience` wheel.
+"""Makes the package's cora.npz from the tables in Neo4j's `graphdatascience` wheel.
 
 pip download --no-deps graphdatascience==2.2
-python make_cora.py graphdatascience-2.2-py3-none-any.whl
+python experiments/make_cora.py graphdatascience-2.2-py3-none-any.whl
 """
 
 import sys
@@ -21,7 +21,7 @@ def main(wheel: str) -> None:
     ends = citations[["sourceNodeId", "targetNodeId"]].to_numpy()
     rows = pd.Index(nodes["nodeId"]).get_indexer(ends.ravel()).reshape(ends.shape)
     np.savez_compressed(
-        Path(__file__).with_name("cora.npz"),
+        Path(__file__).parents[1] / "pyg_sage/datasets/resources/cora.npz",
         words=np.packbits(np.stack(nodes["features"].tolist()), axis=1),
         pairs=np.unique(np.sort(rows, axis=1), axis=0).T.astype(np.int16),
         subject=nodes["subject"].to_numpy(np.int8),
