@@ -1,6 +1,6 @@
 """Classifies CiteSeer's papers on Planetoid's public split."""
 
-from pyg_sage.experiment.script import Experiment, planetoid_source
+from pyg_sage.experiment import Experiment, planetoid_source
 from pyg_sage.training import Settings
 
 RECIPES = {

@@ -1,6 +1,6 @@
 """Embeds CiteSeer's papers without labels, and probes the embeddings on the public split."""
 
-from pyg_sage.experiment.script import Experiment, embed_and_probe, planetoid_source
+from pyg_sage.experiment import Experiment, embed_and_probe, planetoid_source
 from pyg_sage.training import Settings
 
 RECIPES = {

@@ -1,6 +1,6 @@
 """Classifies Cora's papers from 20 labels a class."""
 
-from pyg_sage.experiment.script import CoraFlags, Experiment, cora_source
+from pyg_sage.experiment import CoraFlags, Experiment, cora_source
 from pyg_sage.training import Settings
 
 RECIPES = {

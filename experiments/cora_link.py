@@ -1,12 +1,6 @@
 """Predicts Cora's held-out citations from the dot products of embeddings."""
 
-from pyg_sage.experiment.script import (
-    CoraFlags,
-    Experiment,
-    cora_source,
-    edge_split,
-    predict_links,
-)
+from pyg_sage.experiment import CoraFlags, Experiment, cora_source, edge_split, predict_links
 from pyg_sage.training import Settings
 
 RECIPES = {

@@ -1,6 +1,6 @@
 """Embeds Cora's papers without labels, and probes the embeddings with a logistic regression."""
 
-from pyg_sage.experiment.script import CoraFlags, Experiment, cora_source, embed_and_probe
+from pyg_sage.experiment import CoraFlags, Experiment, cora_source, embed_and_probe
 from pyg_sage.training import Settings
 
 RECIPES = {

@@ -60,6 +60,7 @@ def stock(data: Data, metric: Metric, seed: int, epochs: int = 200) -> tuple[flo
 def main(graphs: tuple[str, ...] = tuple(GRAPHS), runs: int = 3, root: Path | None = None) -> None:
     """Prints a Markdown table of both sides' scores."""
     warnings.filterwarnings("ignore", "Sparse")
+    print("Splits: Planetoid's public one, Minesweeper's fixed ones, Facebook 60/20/20 by seed\n")
     print(
         "| Graph | Metric | Ours, valid | Stock, valid | Ours, test | Stock, test | Our seconds |"
     )

@@ -2,7 +2,7 @@
 
 from pyg_sage.datasets import facebook
 from pyg_sage.datasets.facebook import CLASS_NAMES
-from pyg_sage.experiment.script import Experiment, Flags, Source
+from pyg_sage.experiment import Experiment, Flags, Source
 from pyg_sage.training import Settings
 
 RECIPES = {

@@ -1,7 +1,7 @@
 """Finds the mines of Minesweeper, a graph whose neighbours tend to differ. Run i uses split i."""
 
 from pyg_sage.datasets import minesweeper
-from pyg_sage.experiment.script import Experiment, Flags, Source
+from pyg_sage.experiment import Experiment, Flags, Source
 from pyg_sage.training import Settings
 
 RECIPES = {

@@ -1,6 +1,6 @@
 """Predicts ogbl-citation2's missing citations."""
 
-from pyg_sage.experiment.leaderboard import run_ogb
+from pyg_sage.experiment import ogb_experiment
 from pyg_sage.training import Settings
 
 RECIPES = {
@@ -19,6 +19,7 @@ RECIPES = {
         degree_power=0.0,
     ),
 }
+EXPERIMENT = ogb_experiment("ogbl-citation2", RECIPES)
 
 if __name__ == "__main__":
-    run_ogb("ogbl-citation2", RECIPES)
+    EXPERIMENT.main()

@@ -1,6 +1,6 @@
 """Predicts ogbl-collab's collaborations; a pair's papers weigh its messages."""
 
-from pyg_sage.experiment.leaderboard import run_ogb
+from pyg_sage.experiment import ogb_experiment
 from pyg_sage.training import Settings
 
 RECIPES = {
@@ -20,6 +20,7 @@ RECIPES = {
         degree_power=0.0,
     ),
 }
+EXPERIMENT = ogb_experiment("ogbl-collab", RECIPES)
 
 if __name__ == "__main__":
-    run_ogb("ogbl-collab", RECIPES)
+    EXPERIMENT.main()

@@ -1,6 +1,6 @@
 """Classifies ogbn-arxiv's papers, over citations in both directions."""
 
-from pyg_sage.experiment.leaderboard import run_ogb
+from pyg_sage.experiment import ogb_experiment
 from pyg_sage.training import Settings
 
 RECIPES = {
@@ -18,6 +18,7 @@ RECIPES = {
         averaging=0.99,
     ),
 }
+EXPERIMENT = ogb_experiment("ogbn-arxiv", RECIPES)
 
 if __name__ == "__main__":
-    run_ogb("ogbn-arxiv", RECIPES)
+    EXPERIMENT.main()

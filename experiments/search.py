@@ -16,7 +16,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from pyg_sage.experiment.script import command_line
 from pyg_sage.training import Settings
 from pyg_sage.training.report import percent
 
@@ -41,12 +40,13 @@ def main() -> None:
     script = Path(__file__).with_name(f"{Path(sys.argv.pop(1)).stem}.py")
     experiment = runpy.run_path(str(script)).get("EXPERIMENT") if script.is_file() else None
     if experiment is None:
-        raise SystemExit(f"error: {script.name} is not one of the experiments on small graphs")
+        raise SystemExit(f"error: {script.name} is not an experiment")
     changes = [word for word in sys.argv[1:] if re.match(r"\w+=", word)]
     greedy = "--each" not in sys.argv
     sys.argv = [word for word in sys.argv if word not in (*changes, "--each")]
-    with command_line(experiment.recipes, experiment.flags) as (flags, best):
+    with experiment.command_line() as (flags, best):
         source, execution = experiment.source(flags), replace(flags, progress=False)
+        print(f"{source.name}, split: {source.split}", file=sys.stderr)
 
         def score(name: str, settings: Settings) -> float:
             start = time.process_time()

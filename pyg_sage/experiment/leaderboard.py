@@ -1,15 +1,16 @@
 """Experiments on the Open Graph Benchmark, by its leaderboards' rules."""
 
-import time
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from pyg_sage.datasets import ogb_evaluator, ogb_links, ogb_nodes
-from pyg_sage.experiment.script import Flags, Recipes, Source, command_line, publish, run_options
+from pyg_sage.experiment.script import Experiment, classify, predict_links
+from pyg_sage.experiment.sources import Flags, Source
+from pyg_sage.training import Report, Settings
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.report import Report
-from pyg_sage.training.train import train_links, train_nodes
 
 
 @dataclass(frozen=True)
@@ -39,41 +40,29 @@ def ogb_metric(name: str) -> Metric:
     return Metric("accuracy" if key == "acc" else key, nodes if name.startswith("ogbn") else links)
 
 
-def run_ogb(name: str, recipes: Recipes) -> Report:
-    """Runs recipes on "ogbn-arxiv", "ogbn-products", "ogbl-collab" or "ogbl-citation2"."""
-    with command_line(recipes, OgbFlags()) as (flags, settings):
-        start, on_nodes = time.perf_counter(), name.startswith("ogbn")
-        load, train = (ogb_nodes, train_nodes) if on_nodes else (ogb_links, train_links)
+def ogb_experiment(name: str, recipes: Mapping[str, Settings]) -> Experiment:
+    """The recipes on "ogbn-arxiv", "ogbn-products", "ogbl-collab" or "ogbl-citation2"."""
+    load, method = (ogb_nodes, classify) if name.startswith("ogbn") else (ogb_links, predict_links)
+
+    def source(flags: OgbFlags) -> Source:
         data = load(name, flags.root, flags.synthetic, flags.scale, flags.half)
-        seconds = {"loading": time.perf_counter() - start}
-        source = Source(name, "official", lambda _: data)
+        label, split = name, "official"
         if flags.synthetic:
-            label = f"synthetic-{name} (scale {flags.scale:g}; not OGB's data)"
-            source = Source(label, "synthetic", source.load)
+            label, split = f"synthetic-{name} (scale {flags.scale:g}; not OGB's data)", "synthetic"
         if flags.half:
-            source = replace(source, name=f"{source.name} with 16-bit features")
-        options = run_options(source, flags, settings, keep=True)
-        report = train(data, settings, metric=ogb_metric(name), **options)
-        report.model.extra["dataset"] = source.name
-        for part in report.records[0].seconds:
-            seconds[part] = sum(record.seconds[part] for record in report.records)
+            label += " with 16-bit features"
+        return Source(label, split, lambda _: data, metric=ogb_metric(name))
 
-        found = report.to_dict()
-        table = _leaderboard_table(found, source.name)
-        version = found["versions"]["ogb"]
-        more = {"synthetic": flags.synthetic, "ogb_version": version, "seconds": seconds}
-        publish(report, source, flags, **more, leaderboard_row=table[-1])
-        if report.world.is_main:
-            print(f"ogb {version}; {found['parameters']:,} parameters; {found['hardware']}")
-            print("Settings:", ", ".join(f"{k}={v}" for k, v in found["settings"].items()))
-            print("Seconds:", ", ".join(f"{k} {v:.1f}" for k, v in seconds.items()))
-            print("", *table, sep="\n")
-        return report
+    return Experiment(recipes, source, method, OgbFlags(), keep_checkpoints=True, epilogue=_entry)
 
 
-def _leaderboard_table(found: dict, dataset: str) -> list[str]:
+def _entry(report: Report, source: Source, flags: OgbFlags, loading: float) -> dict[str, Any]:
+    """Prints what a submission asks for."""
+    found, seconds = report.to_dict(), {"loading": loading}
+    for part in report.records[0].seconds:
+        seconds[part] = sum(record.seconds[part] for record in report.records)
     cells = {
-        "Dataset": dataset,
+        "Dataset": source.name,
         "Method": "GraphSAGE (pyg_sage)",
         "Ext. data": "No",
         f"Test {found['metric']}": f"{found['test_mean']:.4f} ± {found['test_std']:.4f}",
@@ -82,4 +71,11 @@ def _leaderboard_table(found: dict, dataset: str) -> list[str]:
         "#Params": f"{found['parameters']:,}",
         "Hardware": found["hardware"],
     }
-    return [f"| {' | '.join(row)} |" for row in (cells, ["---"] * len(cells), cells.values())]
+    table = [f"| {' | '.join(row)} |" for row in (cells, ["---"] * len(cells), cells.values())]
+    version = found["versions"]["ogb"]
+    print(f"ogb {version}; {found['parameters']:,} parameters; {found['hardware']}")
+    print("Settings:", ", ".join(f"{k}={v}" for k, v in found["settings"].items()))
+    print("Seconds:", ", ".join(f"{k} {v:.1f}" for k, v in seconds.items()))
+    print("", *table, sep="\n")
+    more = {"synthetic": flags.synthetic, "ogb_version": version, "seconds": seconds}
+    return more | {"leaderboard_row": table[-1]}

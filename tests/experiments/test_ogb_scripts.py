@@ -47,17 +47,22 @@ def test_synthetic_graphs_are_called_synthetic(name, tmp_path, capsys):
     assert capsys.readouterr().out.startswith("synthetic")
 
 
-def test_resume_after_kill_9(tmp_path):
-    flags = [*SMALL, "--synthetic", "--scale=0.01", "--epochs=25", "--runs=2", "--root", tmp_path]
+def test_resume_after_kill_9(tmp_path, set_threads):
+    set_threads(1)  # As in the killed process, so that sums round alike.
+    flags = [*SMALL, "--synthetic", "--scale=0.01", "--epochs=12", "--runs=2", "--root", tmp_path]
     command = [sys.executable, ROOT / "experiments/ogbn_arxiv.py", *flags]
     with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.DEVNULL) as process:
         while not list(tmp_path.glob("checkpoints/*/run-1.safetensors")):
             assert process.poll() is None
             time.sleep(0.005)
         process.kill()
+    with pytest.raises(SystemExit, match=r"unfinished work \(run-1"):
+        run_script("ogbn_arxiv", *flags)
+    with pytest.raises(SystemExit, match=r"its lr is 0\.005, not 0\.5"):
+        run_script("ogbn_arxiv", *flags, "--resume", "--lr=0.5")
     for name, more in ("resumed", "--resume"), ("unbroken", "--no-resume"):
         outputs = ["--json", tmp_path / f"{name}.json", "--save", tmp_path / name]
-        subprocess.run([*command, more, *outputs], env=ENVIRONMENT, check=True)
+        run_script("ogbn_arxiv", *flags, more, *outputs)
     assert same_weights(load_model(tmp_path / "resumed"), load_model(tmp_path / "unbroken"))
     resumed, unbroken = (
         [run["history"] for run in json.loads((tmp_path / f"{name}.json").read_text())["runs"]]
