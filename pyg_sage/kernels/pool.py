@@ -20,7 +20,8 @@ from pyg_sage.kernels import switched_on
 
 _MIN_BYTES = 1 << 18 if switched_on("PYG_SAGE_POOL") else math.inf  # Malloc keeps smaller blocks.
 _MAX_BYTES = 1 << 29
-_MAX_TOTAL_BYTES = 3 << 29
+_MAX_IDLE_BYTES = 3 << 29  # Beside a new buffer, so the pool adds no more to the peak.
+_MAX_TOTAL_BYTES = 3 << 30
 _MAX_AGE = 512  # A buffer that served none of this many requests leaves the pool.
 _CACHE_LINE = 64
 
@@ -47,7 +48,8 @@ def _lend(size: int) -> np.ndarray:
         return _allocate(size)
     else:
         buffer = _allocate(size + size // 8)
-        excess = len(buffer) + sum(len(other) for other, _ in pooled.values()) - _MAX_TOTAL_BYTES
+        total = len(buffer) + sum(len(other) for other, _ in pooled.values())
+        excess = max(total - _MAX_TOTAL_BYTES, sum(idle.values()) - _MAX_IDLE_BYTES)
         for key, length in idle.items():
             if excess > 0:
                 _buffers.pop(key, None)
@@ -74,7 +76,7 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
 
 
 def release_memory() -> None:
-    """Gives back the CPU memory, at most 1.5 GiB, that is kept for later batches and steps.
+    """Gives back the CPU memory, at most 3 GiB, that is kept for later batches and steps.
 
     Tensors that are in use stay valid, and their memory is freed with them.
 

@@ -45,14 +45,14 @@ def defer_interrupt() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
         return
-    received = []
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    received = []  # Not the frame, whose objects would be finalised after the block.
+    signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
         if received:
-            handler(*received[0])
+            handler(signal.SIGINT, None)
 
 
 def parallel(

@@ -54,6 +54,14 @@ def test_sizes_may_vary_and_idle_memory_is_bounded(monkeypatch, traced):
     assert traced()[0] < 100_000
 
 
+def test_idle_buffers_add_a_bounded_amount_to_the_peak(monkeypatch, traced):
+    monkeypatch.setattr(pool, "_MAX_IDLE_BYTES", 2_000_000)
+    arrays = [empty_array(1_000_000, np.uint8) for _ in range(10)]
+    del arrays
+    large = empty_array(8_000_000, np.uint8)
+    assert large.nbytes < traced()[0] <= 9_100_000 + 2_000_000
+
+
 def test_a_buffer_that_nothing_fits_is_given_back(traced):
     empty_array(10_000_000, np.uint8)
     assert traced()[0] > 10_000_000
