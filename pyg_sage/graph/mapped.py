@@ -27,8 +27,8 @@ class _FileStorage(torch.UntypedStorage):
         return torch.UntypedStorage(self.nbytes()).copy_(self)
 
     def __reduce__(self) -> Any:
-        unchanged = self.path and self.path.is_file() and version(self.changes) == 0
-        if unchanged and _identity(self.path) == self.identity:
+        unchanged = version(self.changes) == 0 and not self.is_shared()
+        if unchanged and self.path and self.path.exists() and _identity(self.path) == self.identity:
             return _map_again, (self.path, self.identity, self.nbytes())
         return reduce_storage(self)
 

@@ -295,6 +295,7 @@ def test_workers_get_a_copy_of_what_differs_from_the_files(path):
     data = open_store(path)
     data.x[0] += 1
     assert torch.equal(pickle.loads(ForkingPickler.dumps(data.x)), data.x)
+    assert pickle.loads(ForkingPickler.dumps(data.edge_weight.share_memory_())).is_shared()
     write_store(tiny().update({"y": torch.zeros(4, dtype=torch.int64)}), path)
     assert torch.equal(pickle.loads(ForkingPickler.dumps(data.y)), tiny().y)
 

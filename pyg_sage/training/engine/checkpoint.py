@@ -75,7 +75,7 @@ class Checkpoint:
         except (OSError, SafetensorError) as error:
             raise OSError(
                 f"cannot write the checkpoint {self.path} ({error}). What was saved before is "
-                "whole: make room or mend the disk, then pass --resume (resume=True)"
+                "whole: once the folder can be written, pass --resume (resume=True)"
             ) from error
         if record["finished"]:
             self._finish()
