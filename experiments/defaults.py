@@ -15,8 +15,7 @@ from torch_geometric.utils import spmm, to_torch_csr_tensor
 
 from pyg_sage.datasets import facebook, minesweeper, planetoid
 from pyg_sage.training import Execution, train_nodes
-from pyg_sage.training.metrics import NODE_METRICS, Metric, resolve
-from pyg_sage.training.report import percent
+from pyg_sage.training.metrics import NODE_METRICS, Metric, percent, resolve
 
 GRAPHS: dict[str, tuple[Callable[[int, Path | None], Data], str]] = {
     "cora": (lambda seed, root: planetoid("Cora", root), "accuracy"),

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from pyg_sage.training import Settings
-from pyg_sage.training.report import percent
+from pyg_sage.training.metrics import percent
 
 
 def changed(settings: Settings, change: str) -> Settings:

@@ -33,8 +33,9 @@ from pyg_sage import NeighborLoader  # noqa: E402
 from pyg_sage.datasets import synthetic_graph  # noqa: E402
 from pyg_sage.graph import CompressedData  # noqa: E402
 from pyg_sage.training import Execution, Report, Settings, placement, train_nodes  # noqa: E402
+from pyg_sage.training.metrics import percent, spread  # noqa: E402
 from pyg_sage.training.model.graphs import compress  # noqa: E402
-from pyg_sage.training.report import hardware, percent, spread, versions  # noqa: E402
+from pyg_sage.training.report import hardware, versions  # noqa: E402
 from pyg_sage.training.world import World  # noqa: E402
 
 SETTINGS = Settings(

@@ -12,13 +12,14 @@ from tqdm import tqdm
 
 from pyg_sage.files import PathLike
 from pyg_sage.graph import Graph
+from pyg_sage.nn.decoders import DotDecoder
+from pyg_sage.nn.ranking import best_links
 from pyg_sage.tables.building.loading import apply_schema
 from pyg_sage.tables.errors import OptionError, TableError, show
 from pyg_sage.tables.folder import IDS_FILE, TableModel
 from pyg_sage.tables.io.reading import Source
 from pyg_sage.tables.io.writing import check_file, check_place, write_table
 from pyg_sage.tables.options import Declaration, Run, as_strings
-from pyg_sage.tables.ranking import best_links
 from pyg_sage.tables.values import TEXT, positions
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.world import World
@@ -109,6 +110,7 @@ class Request:
             graph.notes.append(
                 "This model ranks by likeness of class; one without --label, by links"
             )
+        decoder = self.model.decoder or DotDecoder()
 
         def chunks() -> Iterator[pa.Table]:
             parts = sources.split(max(1, _CHUNK_ROWS // min(top, size)))
@@ -116,7 +118,7 @@ class Request:
             for part in tqdm(
                 parts, leave=False, delay=1, mininterval=pause, disable=self.run.quiet
             ):
-                blocks = zip(*best_links(z, known, part, top, sides), strict=True)
+                blocks = zip(*best_links(decoder, z, known, part, top, sides), strict=True)
                 _, targets, scores = (torch.cat(block).numpy() for block in blocks)
                 row, rank = np.nonzero(~np.isneginf(scores))
                 ends = graph.ids.take(part.numpy()[row]), graph.ids.take(targets[row, rank])

@@ -1,11 +1,16 @@
 """The trainer, its settings, and saved models."""
 
+from typing import TYPE_CHECKING
+
+from pyg_sage._lazy import exports
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.saved import load_model, save_model
 from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution, Settings
-from pyg_sage.training.train import train_links, train_nodes
+
+if TYPE_CHECKING:
+    from pyg_sage.training.train import train_links, train_nodes
 
 __all__ = [
     "Execution",
@@ -18,3 +23,6 @@ __all__ = [
     "train_links",
     "train_nodes",
 ]
+# Serving a model does without the training loop.
+__getattr__ = exports(__name__, {"train_links": "train", "train_nodes": "train"})
+__dir__ = __all__.copy

@@ -1,6 +1,6 @@
 """Settings picked from the graph, for when none are given.
 
-They follow its size, its degree, its share of labels and how sparse its features are. A graph
+They follow its size, its degree, its fraction of labels and how sparse its features are. A graph
 that trains in seconds gets several candidates, and validation chooses. With features, the model
 holds no per-node state, so it serves new nodes and new graphs. Without, it has to hold some.
 """
@@ -10,16 +10,20 @@ from dataclasses import replace
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.training.model.features import is_sparse
+from pyg_sage.training.model.targets import Classes
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.links import pairs_a_step
+from pyg_sage.training.tasks.nodes import PSEUDO_LABEL_UPDATES
+from pyg_sage.training.tasks.task import steps_an_epoch
 
 _SEARCH_UP_TO = 2_000_000  # Nodes and edges together.
 _DIFFUSE_UP_TO = 50_000  # Nodes. Each gets a few hundred neighbours.
 _RESCALE_UP_TO = 1 << 29  # Feature values. Rescaling copies them, and more may not fit in memory.
 _POSITION_VALUES = 1 << 26
-_FEW_LABELS = 0.3  # Below this share of training nodes, the unlabelled ones are worth their cost.
-_VALIDATIONS = 50
+_FEW_LABELS = (
+    0.3  # Below this fraction of training nodes, the unlabelled ones are worth their cost.
+)
 
 
 def _inputs(data: CompressedData) -> Settings:
@@ -32,14 +36,14 @@ def _inputs(data: CompressedData) -> Settings:
     fits = data.x.numel() <= _RESCALE_UP_TO
     # Few columns each count, where many can stand in for one another.
     dropout = min(0.5, max(0.0, math.log2(data.x.size(1) / 32) / 10))
-    return Settings(scaling="columns" if fits else "none", input_dropout=round(dropout, 2))
+    return Settings(scaling="robust" if fits else "none", input_dropout=round(dropout, 2))
 
 
 def _lasting(settings: Settings, steps: int, items: int, min_epochs: int) -> Settings:
     """Sets the epochs and what follows from them, for about that many steps over `items`."""
-    each = max(1, settings.steps(items, settings.batch_size))
+    each = max(1, steps_an_epoch(settings, items, settings.batch_size))
     epochs = max(min_epochs, math.ceil(steps / each))
-    every = math.ceil(epochs / _VALIDATIONS)
+    every = math.ceil(epochs / PSEUDO_LABEL_UPDATES)  # So that both share one inference.
     return replace(
         settings,
         epochs=epochs,
@@ -49,10 +53,15 @@ def _lasting(settings: Settings, steps: int, items: int, min_epochs: int) -> Set
     )
 
 
+def _consistent(settings: Settings, weight: float, smoothing: int) -> Settings:
+    pseudo_labels = replace(settings, unlabelled_batch=512, confidence=0.7, sharpening=0.3)
+    return replace(pseudo_labels, consistency=weight, smoothing=smoothing)
+
+
 def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
     """The candidates for node classification."""
     train, degree = len(labels.train), data.num_edges / data.num_nodes
-    bare, single = "x" not in data, not labels.multilabel
+    bare, single = "x" not in data, isinstance(labels.target, Classes)
     directed = not data.adjacency.edge_stats().symmetric
     few = single and train < _FEW_LABELS * data.num_nodes
     base = replace(
@@ -60,10 +69,6 @@ def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
         reverse_edges=directed,
         label_inputs=bare and single,
         batch_size=min(2048, max(256, math.ceil(train / 4))),
-        consistency=0.5 * few,
-        unlabelled_batch=512,
-        confidence=0.7,
-        sharpening=0.3,
     )
     wide = replace(
         base,
@@ -76,7 +81,7 @@ def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
         weight_decay=round(min(5e-4, 0.05 / train), 6),
     )
     if data.num_nodes + data.num_edges > _SEARCH_UP_TO:
-        large = replace(wide, hidden=256, lr=0.005, batch_size=1024, consistency=0.0, patience=5)
+        large = replace(wide, hidden=256, lr=0.005, batch_size=1024, patience=5)
         return [_lasting(large, 1000, train, min_epochs=15)]
 
     # Small, noisy and leaning on the neighbours: for where neighbours tend to agree.
@@ -90,8 +95,6 @@ def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
         root_scale=0.1,
         self_loops=True,
         weight_decay=round(min(2e-3, 1.5 / train), 6),
-        consistency=1.0 * single,
-        smoothing=4,
     )
     # Deep and with little noise: for labels that follow from structure.
     deep = replace(
@@ -99,8 +102,11 @@ def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
         fanouts=(25, 15, 10, 10, 10, 10) if degree < 12 else (25, 10, 5, 5),
         hidden=64,
         dropout=0.2,
-        consistency=0.0,
     )
+    if single:
+        smooth = _consistent(smooth, weight=1.0, smoothing=4)
+    if few:
+        wide = _consistent(wide, weight=0.5, smoothing=0)
     candidates = [smooth, wide, deep] + [replace(wide, reverse_edges=False)] * directed
     signed = "edge_weight" in data and bool((data.edge_weight < 0).any())
     if few and not signed and data.num_nodes <= _DIFFUSE_UP_TO:

@@ -1,7 +1,9 @@
-"""Scores of predictions. Each takes CPU tensors and gives a fraction."""
+"""Scores of predictions. Each takes CPU tensors."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,15 +11,50 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Metric:
-    """A named score to maximise.
+    """A named score, by which validation chooses the epoch.
 
-    For nodes, `score(logits, labels)`. For links, `score(positives, negatives)` takes the pairs'
-    scores: [P], and [M] or, where each positive has negatives of its own, [P, K].
+    Args:
+        name: Its name in reports.
+        score: For nodes, `score(logits, labels)`. For links, `score(positives, negatives)` takes
+            the pairs' scores: [P], and [M] or, where each positive has its own negatives, [P, K].
+        min_negatives: With fewer, a link metric means nothing and is left out.
+        maximize: Whether higher is better.
+        percent: Whether it is a fraction, shown in percent.
+
+    Example:
+        >>> log_loss = Metric(
+        ...     "log_loss", torch.nn.functional.cross_entropy, maximize=False, percent=False
+        ... )
+        >>> log_loss.format([0.5, 0.7])
+        '0.6 ± 0.14'
     """
 
     name: str
     score: Callable[[Tensor, Tensor], float]
-    min_negatives: int = 1  #: With fewer, a link metric means nothing and is left out.
+    min_negatives: int = 1
+    maximize: bool = True
+    percent: bool = True
+
+    def merit(self, score: float) -> float:
+        """The score, signed so that higher is better."""
+        return score if self.maximize else -score
+
+    def format(self, scores: Sequence[float]) -> str:
+        """One score, or the mean ± std of several."""
+        if self.percent:
+            return percent(scores)
+        return f"{statistics.mean(scores):.4g}" + f" ± {spread(scores):.2g}" * (len(scores) > 1)
+
+
+def spread(scores: Sequence[float]) -> float:
+    """The unbiased standard deviation, or 0 for a single run."""
+    return statistics.stdev(scores) if len(scores) > 1 else 0.0
+
+
+def percent(scores: Sequence[float]) -> str:
+    """Such as "83.10%" for one score, and "83.10 ± 0.52%" for several."""
+    tail = f" ± {100 * spread(scores):.2f}" if len(scores) > 1 else ""
+    return f"{100 * statistics.mean(scores):.2f}{tail}%"
 
 
 def _accuracy(logits: Tensor, y: Tensor) -> float:
@@ -25,31 +62,26 @@ def _accuracy(logits: Tensor, y: Tensor) -> float:
     return float((found == y).double().mean())
 
 
-def _micro_f1(logits: Tensor, y: Tensor) -> float:
-    if y.dim() == 1:
-        return _accuracy(logits, y)
-    found = logits > 0
-    return 2 * int((found & (y > 0)).sum()) / max(1, int(found.sum() + (y > 0).sum()))
+def _f1(logits: Tensor, y: Tensor, macro: bool) -> float:
+    """Over all decisions or, with `macro`, the mean over the classes that are true or found."""
+    if y.dim() == 2:
+        found, true = logits > 0, y > 0
+        hits, sizes = (found & true).sum(0), found.sum(0) + true.sum(0)
+    else:
+        found, width = logits.argmax(1), logits.size(1)
+        hits = y[found == y].bincount(minlength=width)
+        sizes = torch.cat([found, y]).bincount(minlength=width)
+    if macro and sizes.any():
+        return float((2 * hits.double() / sizes)[sizes > 0].mean())
+    return 2 * int(hits.sum()) / max(1, int(sizes.sum()))
 
 
 def _auc(positives: Tensor, negatives: Tensor) -> float:
     """The chance that a positive outscores a negative; a tie counts half."""
     ranked, positives = negatives.flatten().sort().values, positives.contiguous()
-    below = torch.searchsorted(ranked, positives) + torch.searchsorted(
-        ranked, positives, right=True
-    )
-    return float(below.double().mean()) / (2 * len(ranked))
-
-
-def _node_auc(logits: Tensor, y: Tensor) -> float:
-    """The mean over the classes, one against the rest, that have nodes on both sides."""
-    if y.dim() == 1:
-        logits, y = logits.double().log_softmax(1), y[:, None] == torch.arange(logits.size(1))
-    columns = zip(logits.t(), y.t() > 0, strict=True)
-    scores = [_auc(s[member], s[~member]) for s, member in columns if 0 < member.sum() < len(y)]
-    if not scores:
-        raise ValueError("ROC-AUC needs nodes of two classes among the held-out ones")
-    return sum(scores) / len(scores)
+    below = torch.searchsorted(ranked, positives)
+    not_above = torch.searchsorted(ranked, positives, right=True)
+    return float((below + not_above).double().mean()) / (2 * len(ranked))
 
 
 def _average_precision(positives: Tensor, negatives: Tensor) -> float:
@@ -61,8 +93,21 @@ def _average_precision(positives: Tensor, negatives: Tensor) -> float:
     return float((hits / (hits + at_least(negatives))).mean())
 
 
+def _one_against_rest(logits: Tensor, y: Tensor, score: Callable[[Tensor, Tensor], float]) -> float:
+    """The mean over the classes that have nodes on both sides; of two, class 1's score."""
+    if y.dim() == 1 and logits.size(1) == 2:
+        logits, y = logits.double().diff(), y[:, None]
+    elif y.dim() == 1:
+        logits, y = logits.double().log_softmax(1), y[:, None] == torch.arange(logits.size(1))
+    columns = zip(logits.t(), y.t() > 0, strict=True)
+    scores = [score(s[member], s[~member]) for s, member in columns if 0 < member.sum() < len(y)]
+    if not scores:
+        raise ValueError("it needs nodes of two classes")
+    return sum(scores) / len(scores)
+
+
 def hits_at(k: int) -> Metric:
-    """The share of positives that score above the k-th best negative."""
+    """The fraction of positives that score above the k-th best negative."""
 
     def score(positives: Tensor, negatives: Tensor) -> float:
         return float((positives > negatives.topk(k).values[..., -1]).double().mean())
@@ -72,8 +117,10 @@ def hits_at(k: int) -> Metric:
 
 NODE_METRICS = (
     Metric("accuracy", _accuracy),
-    Metric("micro_f1", _micro_f1),
-    Metric("roc_auc", _node_auc),
+    Metric("micro_f1", partial(_f1, macro=False)),
+    Metric("macro_f1", partial(_f1, macro=True)),
+    Metric("roc_auc", partial(_one_against_rest, score=_auc)),
+    Metric("average_precision", partial(_one_against_rest, score=_average_precision)),
 )
 LINK_METRICS = (
     Metric("roc_auc", _auc),
@@ -92,3 +139,7 @@ def resolve(metric: str | Metric, known: tuple[Metric, ...]) -> Metric:
             f"metric must be one of {', '.join(m.name for m in known)}, not {metric!r}"
         )
     return found
+
+
+def node_metric(metric: str | Metric) -> Metric:
+    return resolve(metric, NODE_METRICS)

@@ -10,22 +10,24 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import CompressedData
+from pyg_sage.graph import CompressedData, sparse
 from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.nn import SAGENet
 from pyg_sage.training.world import World
 
 T = TypeVar("T")
 
-_USABLE = 0.7  # The share of a card's free memory that the graph may take; the rest is for steps.
-_DENSE = 1 / 32  # The share that sparse features may take as dense ones, which a step copies often.
+_USABLE = 0.7  # The fraction of a GPU's free memory that the graph may take; the rest is for steps.
+_DENSE = (
+    1 / 32
+)  # The fraction that sparse features may take as dense ones, which a step copies often.
 _LINK_BYTES = 72  # For each edge: the link loader's pairs, and its sorts at their peak.
 
 
 def _bytes_needed(data: CompressedData, net: SAGENet, links: bool, dense: bool) -> int:
     """The graph, its features, and the three node matrices that inference holds at once."""
     width = net.hidden_channels if links else max(net.hidden_channels, 2 * net.out_channels)
-    features = _dense_bytes(data.x) if dense else sum(part.nbytes for part in _parts(data.x))
+    features = _dense_bytes(data.x) if dense else sum(part.nbytes for part in sparse.parts(data.x))
     per_edge = 12 * (1 + ("edge_weight" in data)) + _LINK_BYTES * links
     return features + data.num_nodes * (3 * 4 * width + 24) + data.num_edges * per_edge
 
@@ -43,7 +45,7 @@ def place(
     if device.type == "cuda":
         free = free_bytes(device)
         if data.x.device == device:
-            free += sum(part.nbytes for part in (*_parts(data.x), data.adjacency.src))
+            free += sum(part.nbytes for part in (*sparse.parts(data.x), data.adjacency.src))
         dense = _dense_bytes(data.x) <= _DENSE * free
         needed = _bytes_needed(data, net, links, dense)
         sizes = f"{needed / 2**30:.1f} GiB needed, {free / 2**30:.1f} GiB free"
@@ -87,16 +89,16 @@ def feed(batches: Iterator[Data], device: torch.device) -> Iterator[Data]:
     for batch, _, ready in _fetched(fetch, ahead=lambda item: item[1]):
         main.wait_event(ready)
         for _, value in batch:
-            for part in _parts(value) if isinstance(value, Tensor) and value.is_cuda else ():
+            for part in sparse.parts(value) if isinstance(value, Tensor) and value.is_cuda else ():
                 part.record_stream(main)  # Or its memory could go to the next batch too soon.
         yield batch
-        earlier.synchronize()  # One queued step keeps the card busy; more would only hold memory.
+        earlier.synchronize()  # One queued step keeps the GPU busy; more would only hold memory.
         earlier = main.record_event()
 
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each card, since torch caches memory by stream."""
+    """One for each GPU, since torch caches memory by stream."""
     return torch.cuda.Stream(device, priority=-1)
 
 
@@ -110,23 +112,13 @@ def _fetched(fetch: Callable[[], T | None], ahead: Callable[[T], bool]) -> Itera
             item = following()
 
 
-def _parts(tensor: Tensor) -> tuple[Tensor, ...]:
-    if tensor.layout == torch.sparse_csr:
-        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
-    return (tensor,)
-
-
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Pinning copies at once, so the loader may reuse its buffer while the upload goes on."""
     parts = [
-        part.contiguous().pin_memory().to(device, non_blocking=True) for part in _parts(tensor)
+        part.contiguous().pin_memory().to(device, non_blocking=True)
+        for part in sparse.parts(tensor)
     ]
-    if tensor.layout != torch.sparse_csr:
-        return parts[0]
-    ptr, column, values = parts
-    return torch.sparse_csr_tensor(
-        ptr, column, values, tensor.shape, device=device, check_invariants=False
-    )
+    return sparse.csr(parts[0], parts[1], parts[2], tensor.shape) if len(parts) > 1 else parts[0]
 
 
 def inference(

@@ -78,10 +78,13 @@ def _curves(report: Report) -> Figure:
         epochs = [point["epoch"] for point in record.history]
         for axes, key in (loss, "loss"), (score, "valid"):
             axes.plot(epochs, [point[key] for point in record.history], linewidth=1.2)
-        score.plot(record.best_epoch, max(point["valid"] for point in record.history), "k.")
+        score.plot(
+            record.best_epoch, record.history[epochs.index(record.best_epoch)]["valid"], "k."
+        )
     loss.set(xlabel="epoch", title="Training loss")
     score.set(xlabel="epoch", title=f"Validation {report.best.stopped_on} (dot: the epoch kept)")
-    score.yaxis.set_major_formatter(PercentFormatter(1))
+    if report.metrics[0].percent:
+        score.yaxis.set_major_formatter(PercentFormatter(1))
     for axes in loss, score:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)

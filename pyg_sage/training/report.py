@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from pyg_sage.files import PathLike, atomic_path
-from pyg_sage.training.engine.loop import Record
+from pyg_sage.training.metrics import Metric, percent, spread
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
@@ -21,18 +21,58 @@ _PACKAGES = ("pyg_sage", "torch", "torch_geometric", "numba", "ogb")
 
 
 @dataclass
-class Report:
-    """One model and one record for each run."""
+class Record:
+    """How a run went. `valid` and `test` hold each score, by name, of the best validation epoch."""
 
-    metric: str
+    seed: int
+    stopped_on: str  #: The name of the validation score that chose the epoch.
+    valid: dict[str, float] = field(default_factory=dict)
+    test: dict[str, float] = field(default_factory=dict)
+    best_epoch: int = 0
+    epochs: int = 0
+    steps: int = 0
+    finished: bool = False
+    #: For each validation: its epoch, the training loss and the validation score.
+    history: list[dict[str, float]] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Report:
+    """What the trainer returns. It prints as its scores, its split and its notes.
+
+    Attributes:
+        metric: The name of the score in `valid` and `test`.
+        metrics: All that were computed; the first chose the epochs.
+        split: Where the first run's training, validation and test parts came from.
+        notes: What the trainer left out or changed.
+        models: Each run's model.
+        records: Each run's scores, learning curve and times.
+
+    Example:
+        >>> from pyg_sage.datasets import cora
+        >>> from pyg_sage.training import train_nodes
+        >>> report = train_nodes(cora(), Settings(hidden=16, epochs=1), runs=2)
+        >>> len(report.test), report.split
+        (2, 'train_mask, val_mask, test_mask (140 / 500 / 1,000 nodes)')
+    """
+
     world: World
-    models: list[Model] = field(default_factory=list)
-    records: list[Record] = field(default_factory=list)
+    metric: str = ""
+    metrics: tuple[Metric, ...] = ()
+    split: str = ""
+    notes: list[str] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list, repr=False)
+    records: list[Record] = field(default_factory=list, repr=False)
+
+    def merit(self, record: Record) -> float:
+        """A run's validation score, signed so that higher is better."""
+        return self.metrics[0].merit(record.valid[self.metric])
 
     @property
     def best(self) -> Record:
-        """The run with the best validation score."""
-        return self.records[self.valid.index(max(self.valid))]
+        """The record of the run with the best validation score."""
+        return max(self.records, key=self.merit)
 
     @property
     def model(self) -> Model:
@@ -41,6 +81,7 @@ class Report:
 
     @property
     def settings(self) -> Settings:
+        """Those that every run used."""
         return self.models[0].settings
 
     @property
@@ -54,20 +95,28 @@ class Report:
         return [record.test[self.metric] for record in self.records if record.test]
 
     def __str__(self) -> str:
-        lines = []
+        lines, formats = [], {metric.name: metric.format for metric in self.metrics}
         for name in self.records[0].valid:
-            parts = [
-                f"{part} {percent([getattr(record, part)[name] for record in self.records])}"
-                for part in ("valid", "test")
-                if name in getattr(self.records[0], part)
-            ]
+            parts = []
+            for part in "valid", "test":
+                scores = [getattr(record, part).get(name) for record in self.records]
+                if None not in scores:
+                    parts.append(f"{part} {formats.get(name, percent)(scores)}")
             lines.append(f"{name}: {', '.join(parts)}")
-        runs = len(self.records)
-        return "\n".join(lines) + (f"\n(mean ± std of {runs} runs)" if runs > 1 else "")
+        if len(self.records) > 1:
+            lines.append(f"(mean ± std of {len(self.records)} runs)")
+        return "\n".join([*lines, f"Split: {self.split}", *self.notes])
 
     def to_dict(self) -> dict[str, Any]:
-        """The scores as fractions, the settings, the versions and the hardware."""
-        out: dict[str, Any] = {"metric": self.metric}
+        """Returns the scores, the settings, the versions and the hardware, ready for JSON.
+
+        Example:
+            >>> from pyg_sage.datasets import cora
+            >>> from pyg_sage.training import train_nodes
+            >>> train_nodes(cora(), Settings(hidden=16, epochs=1)).to_dict()["settings"]["hidden"]
+            16
+        """
+        out: dict[str, Any] = {"metric": self.metric, "parts": self.split, "notes": self.notes}
         for part, scores in ("valid", self.valid), ("test", self.test):
             mean = statistics.mean(scores) if scores else None
             out |= {part: scores, f"{part}_mean": mean, f"{part}_std": spread(scores)}
@@ -78,17 +127,6 @@ class Report:
             "hardware": hardware(self.world),
             "runs": [asdict(record) for record in self.records],
         }
-
-
-def spread(scores: list[float]) -> float:
-    """The unbiased standard deviation, or 0 for a single run."""
-    return statistics.stdev(scores) if len(scores) > 1 else 0.0
-
-
-def percent(scores: list[float]) -> str:
-    """Such as "83.10%" for one score, and "83.10 ± 0.52%" for several."""
-    tail = f" ± {100 * spread(scores):.2f}" if len(scores) > 1 else ""
-    return f"{100 * statistics.mean(scores):.2f}{tail}%"
 
 
 def versions() -> dict[str, str]:

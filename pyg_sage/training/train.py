@@ -1,41 +1,28 @@
 """The trainer's two entry points."""
 
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from numbers import Integral
 from typing import Any, TypeGuard
 
-import torch
 from torch_geometric.data import Data
 from torch_geometric.data.data import BaseData
 
 from pyg_sage.datasets.links import LinkData
-from pyg_sage.datasets.splits import split_edges
-from pyg_sage.graph import CompressedData
 from pyg_sage.kernels.pool import release_memory
-from pyg_sage.training import defaults
-from pyg_sage.training.engine.loop import Record, fit
-from pyg_sage.training.metrics import LINK_METRICS, NODE_METRICS, Metric, resolve
+from pyg_sage.training.engine.runs import Runner
+from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.graphs import compress
-from pyg_sage.training.model.model import Model
-from pyg_sage.training.report import Report, percent
+from pyg_sage.training.problems import LinkProblem, NodeProblem, Problem
+from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution, Settings
-from pyg_sage.training.tasks.labels import Labels
-from pyg_sage.training.tasks.links import LinkTask
-from pyg_sage.training.tasks.nodes import NodeTask
-from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.world import World
-
-#: The settings to train with, several to choose from by validation score, or None for defaults.
-Choice = Settings | Sequence[Settings] | None
 
 _DEFAULT_EXECUTION = Execution()
 
 
 def train_nodes(
     data: Data | Callable[[int], Data],
-    settings: Choice = None,
+    settings: Settings | Sequence[Settings] | None = None,
     *,
     runs: int = 1,
     first_seed: int = 0,
@@ -45,37 +32,40 @@ def train_nodes(
     """Trains node classifiers in mini-batches, and scores each at its best validation epoch.
 
     Args:
-        data: A graph with `y`, or a function from a run's seed to one. `y` is [N] classes or
-            [N, C] labels of 0 and 1. `x`, `edge_weight`, `train_mask`, `val_mask` and `test_mask`
-            are used where present; without masks, each run splits the labelled nodes 60/20/20.
+        data: A graph with `y`, or a function from a run's seed to one. `y` is [N] classes from 0,
+            or [N, C] labels of 0 and 1. `x` [N, F], `edge_weight` [E], `train_mask`, `val_mask`
+            and `test_mask` are used where present. Without a split, each run splits the labelled
+            nodes 60/20/20.
         settings: None picks them from the graph. Given several, the first run tries each, and the
             best by validation score serves all runs.
-        runs: The number of runs, whose seeds count up from `first_seed`.
-        metric: "accuracy", "micro_f1", "roc_auc" or a `Metric`. The default is accuracy, or
-            micro-F1 for several labels a node.
+        runs: The number of runs.
+        first_seed: The first run's seed, from which the others count up.
+        metric: "accuracy", "micro_f1", "macro_f1", "roc_auc", "average_precision" or a `Metric`.
+            The default is accuracy; micro-F1 for several labels a node; and where one class has
+            85% of the labels, average precision (for a rare class 1 of two) or macro-F1.
         execution: The device, progress and checkpoints.
+
+    Returns:
+        Each run's model and scores.
+
+    Example:
+        >>> from pyg_sage.datasets import cora
+        >>> report = train_nodes(cora(), Settings(hidden=32, epochs=20))
+        >>> report.metric, report.test[0] > 0.6
+        ('accuracy', True)
     """
-    world = World.join(execution.device)
-    fixed = None if _is_function(data) else (data, compress(data))
+    graph = None if _is_function(data) else compress(data)
 
-    @lru_cache(1)
-    def load(seed: int) -> tuple[CompressedData, Labels]:
-        given, graph = fixed or ((given := data(seed)), compress(given))
-        return graph, Labels.of(given, graph.num_nodes, seed)
+    def problem(seed: int) -> Problem:
+        given = data(seed) if _is_function(data) else data
+        return NodeProblem(given, compress(given) if graph is None else graph, seed)
 
-    def make(seed: int, chosen: Settings) -> Task:
-        graph, labels = load(seed)
-        name = metric or ("micro_f1" if labels.multilabel else "accuracy")
-        return NodeTask(graph, labels, chosen, resolve(name, NODE_METRICS), world)
-
-    if settings is None:
-        settings = defaults.for_nodes(*load(first_seed))
-    return _repeat(make, settings, range(first_seed, first_seed + runs), execution, world)
+    return _repeat(problem, settings, runs, first_seed, metric, execution)
 
 
 def train_links(
     data: Data | LinkData | Callable[[int], Data | LinkData],
-    settings: Choice = None,
+    settings: Settings | Sequence[Settings] | None = None,
     *,
     runs: int = 1,
     first_seed: int = 0,
@@ -87,28 +77,28 @@ def train_links(
     Args:
         data: A graph, of which each run holds out 5% of the linked pairs for validation; a
             `LinkData` from `split_edges` or `ogb_links`; or a function from a run's seed to either.
-        metric: The one score to compute and stop on. By default ROC-AUC decides, and average
-            precision and Hits@k come with it.
+        settings: None picks them from the graph. Given several, validation chooses.
+        runs: The number of runs.
+        first_seed: The first run's seed, from which the others count up.
+        metric: "roc_auc", "average_precision", "hits@20", "hits@50", "hits@100" or a `Metric`.
+            By default ROC-AUC chooses the epoch, and the others come with it.
+        execution: The device, progress and checkpoints.
 
-    The other arguments are those of `train_nodes`.
+    Returns:
+        Each run's model and scores.
+
+    Example:
+        >>> from pyg_sage.datasets import cora, split_edges
+        >>> report = train_links(split_edges(cora()), Settings(hidden=32, epochs=1))
+        >>> report.metric, report.test[0] > 0.6
+        ('roc_auc', True)
     """
-    world = World.join(execution.device)
-    metrics = LINK_METRICS if metric is None else (resolve(metric, LINK_METRICS),)
+    fixed = LinkProblem(data, 0) if isinstance(data, LinkData) else None
 
-    @lru_cache(1)
-    def load(seed: int) -> tuple[LinkData, CompressedData | None]:
-        given: Any = data(seed) if _is_function(data) else data
-        whole = None if isinstance(given, LinkData) else compress(given)
-        links = given if whole is None else split_edges(whole, 0.05, 0.0, seed)
-        return replace(links, data=compress(links.data)), whole
+    def problem(seed: int) -> Problem:
+        return fixed or LinkProblem(data(seed) if _is_function(data) else data, seed)
 
-    def make(seed: int, chosen: Settings) -> Task:
-        links, whole = load(seed)
-        return LinkTask(links, chosen, metrics, world, whole)
-
-    if settings is None:
-        settings = defaults.for_links(load(first_seed)[0].data)
-    return _repeat(make, settings, range(first_seed, first_seed + runs), execution, world)
+    return _repeat(problem, settings, runs, first_seed, metric, execution)
 
 
 def _is_function(data: object) -> TypeGuard[Callable[[int], Any]]:
@@ -116,45 +106,41 @@ def _is_function(data: object) -> TypeGuard[Callable[[int], Any]]:
 
 
 def _repeat(
-    make: Callable[[int, Settings], Task],
-    settings: Settings | Sequence[Settings],
-    seeds: range,
+    load: Callable[[int], Problem],
+    settings: Settings | Sequence[Settings] | None,
+    runs: int,
+    first_seed: int,
+    metric: str | Metric | None,
     execution: Execution,
-    world: World,
 ) -> Report:
-    choices = [settings] if isinstance(settings, Settings) else list(settings)
-    if not all(isinstance(choice, Settings) for choice in choices):
-        raise ValueError(f"settings must be a Settings, several, or None, not {settings!r}")
-    if not seeds or not choices or seeds[0] < 0:
-        raise ValueError(
-            "there must be at least one run and one choice of settings, and seeds from 0"
-        )
-    report = Report("", world)
-
-    def say(line: str) -> None:
-        if execution.progress and world.is_main and line:
-            print(line, file=sys.stderr)
-
-    def run(seed: int, chosen: Settings, name: str) -> tuple[Model, Record]:
-        with torch.random.fork_rng([world.device] if world.device.type == "cuda" else []):
-            torch.manual_seed(seed)
-            task = make(seed, chosen)
-            say("" if report.metric else task.note)
-            report.metric = task.metric.name
-            model, record = fit(task, seed, execution, name)
-        score = percent([record.valid[report.metric]])
-        say(
-            f"{name}: valid {report.metric} {score} at epoch {record.best_epoch} of {record.epochs}"
-        )
-        return model, record
-
-    for seed in seeds:
-        if len(choices) > 1 and seed == seeds[0]:
-            tries = (run(seed, c, f"run {seed} try {i + 1}") for i, c in enumerate(choices))
-            model, record = max(tries, key=lambda found: found[1].valid[report.metric])
-            choices = [model.settings]
+    for name, value, least in ("runs", runs, 1), ("first_seed", first_seed, 0):
+        if not isinstance(value, Integral) or value < least:
+            raise ValueError(f"{name} must be an integer from {least} up, not {value!r}")
+    if execution.checkpoint is None and (execution.resume or execution.restart):
+        raise ValueError("resume and restart need a checkpoint folder")
+    report = Report(World.join(execution.device))
+    runner = Runner(execution, report)
+    for seed in range(int(first_seed), int(first_seed) + int(runs)):
+        problem, candidates = load(seed), [settings] if isinstance(settings, Settings) else settings
+        if settings is None:
+            problem.drop_constant_features()
+        if report.models:
+            candidates, metrics = [report.settings], report.metrics
         else:
-            model, record = run(seed, choices[0], f"run {seed}")
+            candidates = problem.default_settings() if candidates is None else candidates
+            metrics = problem.metrics(metric)
+        problem.check(candidates, metrics[0])
+        names = [f"run {seed} try {i + 1}" for i in range(len(candidates))]
+        tries = dict(zip(names if len(names) > 1 else [f"run {seed}"], candidates, strict=True))
+        for name in tries:  # A resumed run keeps the defaults that it began with.
+            if begun := runner.begun_with(name):
+                tries[name] = begun[0] if settings is None else tries[name]
+                if metric is None and begun[1] != metrics[0].name:
+                    metrics = problem.metrics(begun[1])
+        report.metric, report.metrics = metrics[0].name, metrics
+        report.split = report.split or problem.split
+        results = (runner.run(name, problem, tries[name], metrics, seed) for name in tries)
+        model, record = max(results, key=lambda result: report.merit(result[1]))
         report.models.append(model)
         report.records.append(record)
     release_memory()

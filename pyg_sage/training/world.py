@@ -2,9 +2,10 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -52,14 +53,14 @@ class World:
         return self.rank == 0
 
     def rows(self, num_rows: int, rank: int | None = None) -> slice:
-        """A rank's share of `num_rows`, this process's by default."""
+        """A rank's part of `num_rows`, this process's by default."""
         rank = self.rank if rank is None else rank
         return slice(num_rows * rank // self.size, num_rows * (rank + 1) // self.size)
 
     def exchange(self, out: Tensor) -> None:
         """Gives every rank the rows of `out` that each other one computed.
 
-        With cards, the rows travel between those, so ranks need not keep `out` in the same place.
+        With GPUs, the rows travel between those, so ranks need not keep `out` in the same place.
         """
         step = max(1, _EXCHANGE_VALUES // out.size(1))
         for rank in range(self.size if self.size > 1 else 0):
@@ -70,11 +71,23 @@ class World:
                     rows.copy_(staged)
 
     def broadcast(self, value: T) -> T:
-        """The leader's `value`, on every rank."""
+        """The main process's `value`, on every rank."""
         values = [value]
         if self.size > 1:
             dist.broadcast_object_list(values, 0)
         return values[0]
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Does the work in the main process. Every rank gets its result, or raises its error."""
+        result = failure = None
+        try:
+            result = work() if self.is_main else None
+        except (OSError, ValueError) as error:
+            failure = error
+        result, failure = self.broadcast((result, failure))
+        if failure is not None:
+            raise failure
+        return cast(T, result)
 
     def average(self, tensor: Tensor) -> Tensor:
         """Replaces `tensor` by its mean over the ranks."""

@@ -26,7 +26,7 @@ def test_a_run_that_dies_while_saving_resumes_to_the_same_end(
     data, settings = communities(), replace(SMALL, **changes)
     unbroken = train(data, settings, runs=2, execution=Execution("cpu", progress=False))
     execution = Execution("cpu", progress=False, checkpoint=tmp_path, resume=True)
-    saves, save_file, epochs, train_epoch = [], checkpoint.save_file, [], loop._Loop._train_epoch
+    saves, save_file, epochs, train_epoch = [], checkpoint.save_file, [], loop.Loop._train_epoch
 
     def dying(tensors, path, metadata):
         saves.append(path)
@@ -39,7 +39,7 @@ def test_a_run_that_dies_while_saving_resumes_to_the_same_end(
     monkeypatch.setattr(checkpoint, "save_file", dying)
     with pytest.raises(KeyboardInterrupt):
         train(data, settings, runs=2, execution=execution)
-    monkeypatch.setattr(loop._Loop, "_train_epoch", lambda *a: epochs.append(1) or train_epoch(*a))
+    monkeypatch.setattr(loop.Loop, "_train_epoch", lambda *a: epochs.append(1) or train_epoch(*a))
     resumed = train(data, settings, runs=2, execution=execution)
     assert len(epochs) == 4
     assert all(map(same_weights, resumed.models, unbroken.models))

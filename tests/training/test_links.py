@@ -7,12 +7,9 @@ from torch_geometric.data import Data
 from pyg_sage.datasets import LinkData, Pairs, split_edges
 from pyg_sage.experiment.probe import linear_probe
 from pyg_sage.training import Execution, Settings, train_links
-from pyg_sage.training.metrics import LINK_METRICS
-from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.tasks.labels import Labels
-from pyg_sage.training.tasks.links import LinkTask
-from pyg_sage.training.world import World
 from tests.graphs import communities, same_weights
+from tests.training.helpers import task_for
 
 SMALL = Settings(fanouts=(5, 5), hidden=16, epochs=4, dropout=0.0, last_act=False, negatives=16)
 BCE = replace(SMALL, loss="bce", negatives=1, shared_negatives=False)
@@ -63,8 +60,7 @@ def test_two_cliques_separate_below_the_floor_without_a_temperature():
 
 def test_a_graph_smaller_than_the_batch_keeps_edges_to_pass_messages_over():
     links = split_edges(two_cliques(4))
-    links = replace(links, data=compress(links.data))
-    task = LinkTask(links, SMALL, LINK_METRICS, World.join("cpu"))
+    task = task_for(links, SMALL, links=True)
     assert links.data.num_edges < SMALL.batch_size
     assert all(batch.num_edges > 0 for batch in task.batches(torch.Generator()))
 

@@ -27,6 +27,18 @@ def test_node_metrics_match_scikit_learn():
         ("accuracy", y, metrics.accuracy_score(y, logits.argmax(1))),
         ("roc_auc", y, metrics.roc_auc_score(y, logits.softmax(1), multi_class="ovr")),
         ("roc_auc", many, metrics.roc_auc_score(many, logits)),
+        ("macro_f1", y, metrics.f1_score(y, logits.argmax(1), average="macro")),
+        ("micro_f1", y, metrics.f1_score(y, logits.argmax(1), average="micro")),
+        ("macro_f1", many, metrics.f1_score(many, logits > 0, average="macro")),
+        ("average_precision", many, metrics.average_precision_score(many, logits)),
+        ("average_precision", y, metrics.average_precision_score(y, logits.softmax(1))),
         ("micro_f1", many, metrics.f1_score(many, logits > 0, average="micro")),
     ]:
         assert resolve(name, NODE_METRICS).score(logits, truth) == pytest.approx(expected)
+
+
+def test_of_two_classes_class_1_is_the_positive_one():
+    logits, y = torch.randn(80, 2, generator=GENERATOR), (torch.arange(80) % 9 == 0).long()
+    for name in "roc_auc", "average_precision":
+        expected = getattr(metrics, f"{name}_score")(y, logits.softmax(1)[:, 1])
+        assert resolve(name, NODE_METRICS).score(logits, y) == pytest.approx(expected)

@@ -86,3 +86,17 @@ def test_damaged_and_newer_models_are_named(tied, tmp_path):
     description.write_text(json.dumps(json.loads(description.read_text()) | {"version": 99}))
     with pytest.raises(ValueError, match="version is 99"):
         load_model(tmp_path / "m")
+
+
+def test_nodes_choose_rows_and_ids_never_do(bare, tied):
+    data, some = communities(), torch.tensor([3, 1, 2])
+    free = train_nodes(data, replace(SMALL, epochs=1), execution=QUIET).model
+    for model, graph in (free, data), (tied.model, bare):
+        for method in model.predict, model.embed:
+            assert_close(method(graph, nodes=some), method(graph)[some])
+            assert_close(method(graph, nodes=data.test_mask), method(graph)[data.test_mask])
+            for mistake in some, [3, 1, 2], data.test_mask, "banana":
+                with pytest.raises(ValueError, match="pass nodes="):
+                    method(graph, mistake)
+            with pytest.raises(ValueError, match="node id 300"):
+                method(graph, nodes=[300])

@@ -6,13 +6,10 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from pyg_sage.datasets import open_store, write_store
-from pyg_sage.training import Execution, Settings, train_nodes
-from pyg_sage.training.metrics import NODE_METRICS
-from pyg_sage.training.model.graphs import compress
+from pyg_sage.training import Execution, Metric, Settings, train_nodes
 from pyg_sage.training.tasks.labels import Labels
-from pyg_sage.training.tasks.nodes import NodeTask
-from pyg_sage.training.world import World
 from tests.graphs import communities, same_weights
+from tests.training.helpers import task_for
 
 SMALL = Settings(fanouts=(5, 5), hidden=16, epochs=12, batch_size=64, lr=0.03, dropout=0.1)
 EVERYTHING = replace(
@@ -22,11 +19,6 @@ EVERYTHING = replace(
 
 def train(data, settings=SMALL, **options):
     return train_nodes(data, settings, execution=Execution("cpu", progress=False), **options)
-
-
-def task_for(data, settings):
-    labels = Labels.of(data, data.num_nodes)
-    return NodeTask(compress(data), labels, settings, NODE_METRICS[0], World.join("cpu"))
 
 
 @pytest.mark.parametrize(
@@ -63,10 +55,14 @@ def test_runs_repeat_differ_by_seed_and_leave_the_callers_state_alone():
 
 
 def test_held_out_labels_never_enter_training():
-    data, settings = communities(), replace(EVERYTHING, eval_every=12)
+    data, settings = communities(), replace(EVERYTHING, epochs=4)
     other = data.clone()
-    other.y[~data.train_mask] = torch.randint(3, (120,))
-    assert same_weights(train(data, settings).model, train(other, settings).model)
+    other.y[~data.train_mask] = (other.y[~data.train_mask] + 1) % 3
+    last_epoch = Metric("constant", lambda logits, y: 0.0)
+    first, second = (train(graph, settings, metric=last_epoch).model for graph in (data, other))
+    assert same_weights(first, second)
+    unaided = train(data, replace(settings, consistency=0.0), metric=last_epoch).model
+    assert not same_weights(first, unaided)  # So the pseudo-labels were in play.
 
 
 def test_early_stopping():
@@ -110,9 +106,8 @@ def test_no_copy_of_a_seed_carries_its_own_label(sparse):
     task = task_for(data, replace(SMALL, label_inputs=True))
     seeds = torch.tensor([0, 1, 0, 2])
     batch = task.loader(torch.cat([seeds, seeds]))
-    batch.num_labelled, batch.share = 4, 1.0
-    task.forward = lambda net, batch: torch.zeros(8, 3)
-    task.loss(None, batch)
+    batch.num_labelled = 4
+    task.forward(task.model.net, batch)
     assert (batch.x.layout == torch.sparse_csr) == sparse
     visible = data.train_mask[batch.n_id] & ~torch.isin(batch.n_id, seeds)
     expected = torch.eye(3)[data.y[batch.n_id]] * visible[:, None]
@@ -132,7 +127,7 @@ def test_no_copy_of_a_seed_carries_its_own_label(sparse):
 def test_training_and_inference_agree_on_weights(changes):
     """With a linear layer, the mean over sampled batches is exact inference."""
     data = communities(30)
-    data.edge_weight = torch.rand(data.num_edges) ** 3
+    data.edge_weight = torch.rand(data.num_edges) ** 3 + 0.02
     task = task_for(data, replace(SMALL, **{"fanouts": (3,), "act": "none"} | changes))
     net = task.model.net.eval()
     net.convs[0].normalize = False

@@ -1,5 +1,6 @@
 """A graph's labels and their split, checked before any training."""
 
+import re
 from dataclasses import dataclass
 
 import torch
@@ -7,24 +8,25 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.datasets.splits import random_split
-from pyg_sage.graph import check_ids
+from pyg_sage.graph.attributes import node_ids
+from pyg_sage.training.model.targets import Classes, MultiLabel, Target
 
-_MASKS = ("train_mask", "val_mask", "test_mask")
+_PARTS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing"}
+_FORMS = "mask|masks|idx|index|indices|id|ids|node|nodes|set"
+_MAX_OBVIOUS_CLASSES = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """`y` is int64 [N], or float32 [N, C] for several labels a node. The rest are node ids."""
+    """`y` as its target takes it, and the ids of each part's nodes."""
 
     y: Tensor
     train: Tensor
     valid: Tensor
     test: Tensor
-    num_classes: int
-
-    @property
-    def multilabel(self) -> bool:
-        return self.y.dim() == 2
+    target: Target
+    split: str  #: Says where the parts came from.
+    read: tuple[str, ...]  #: The attributes that they were read from.
 
     def known(self) -> Tensor:
         """`y` on the training nodes, and -1 elsewhere."""
@@ -32,64 +34,112 @@ class Labels:
 
     @classmethod
     def of(cls, data: Data, num_nodes: int, seed: int = 0) -> "Labels":
-        """Reads `y`, the three masks and, if present, `num_classes`.
+        """Reads `y`, the split and, if present, `num_classes`.
 
-        Without masks, the labelled nodes (`y` at least 0) are split 60/20/20 by the seed. Without
-        `val_mask`, a fifth of the training nodes is set aside. Unlabelled test nodes are not
+        Without a split, the labelled nodes (`y` at least 0) are split 60/20/20 by the seed. Without
+        validation nodes, a fifth of the training nodes is set aside. Unlabelled test nodes are not
         scored.
         """
-        y = data.y
-        if y is None:
-            raise ValueError("data has no y: use train_links to train without labels")
-        y = torch.as_tensor(y).detach().cpu()
-        if y.dim() not in (1, 2) or len(y) != num_nodes:
-            raise ValueError(
-                f"y must be [{num_nodes}] or [{num_nodes}, labels], not {list(y.shape)}"
-            )
-        y = y[:, 0] if y.dim() == 2 and y.size(1) == 1 else y
+        y = _read_y(data, num_nodes)
         labelled = y >= 0 if y.dim() == 1 else (y >= 0).all(1)
-        strata = torch.where(labelled, y.long() if y.dim() == 1 else 0, -1)
-        train, valid, test = (_nodes(data, name, num_nodes) for name in _MASKS)
+        classes = torch.where(labelled, y.long() if y.dim() == 1 else 0, -1)
+        (train, valid, test), names = _given_split(data, num_nodes)
+        split = ", ".join(names)
         if train is None:
-            if valid is not None or test is not None:
-                raise ValueError("data has a val_mask or test_mask, but no train_mask")
-            train, valid, test = (m.nonzero()[:, 0] for m in random_split(strata, seed=seed))
+            _check_negative_labels(data, y)
+            train, valid, test = (m.nonzero()[:, 0] for m in random_split(classes, seed=seed))
+            split = f"random 60/20/20 of the {int(labelled.sum()):,} labelled nodes"
         if len(train) == 0:
             raise ValueError("the training set is empty")
         if valid is None:
-            held = random_split(strata[train], (0.8, 0.2, 0.0), seed)[1]
+            held = random_split(classes[train], (0.8, 0.2, 0.0), seed)[1]
             train, valid = train[~held], train[held]
+            split += ", and a random fifth of the training nodes to validate"
         if len(valid) == 0:
             raise ValueError("the validation set is empty: too few nodes have labels")
         test = train[:0] if test is None else test[labelled[test]]
+        split += f" ({len(train):,} / {len(valid):,} / {len(test):,} nodes)"
 
         used = torch.cat([train, valid, test])
         if len(twice := (used.bincount() > 1).nonzero()):
-            raise ValueError(f"node {int(twice[0])} is in more than one of {', '.join(_MASKS)}")
+            raise ValueError(f"node {int(twice[0])} is in more than one of {', '.join(names)}")
+        read = "y", "num_classes", *names
         if y.dim() == 2:
             _refuse(used, y, ((y[used] != 0) & (y[used] != 1)).any(1), "labels must be 0 or 1")
-            return cls(y.float(), train, valid, test, y.size(1))
-        limit = data.get("num_classes", num_nodes)
-        wrong = ~labelled[used] | (strata[used] >= limit) | (strata[used] != y[used])
-        _refuse(used, y, wrong, f"classes are integers from 0 to {limit - 1}")
-        if len(strata[train].unique()) < 2:
+            return cls(y.float(), train, valid, test, MultiLabel(y.size(1)), split, read)
+        target = Classes(_num_classes(data, y, used))
+        if len(classes[train].unique()) < 2:
             raise ValueError(f"every training node has class {int(y[train[0]])}: it takes two")
-        seen = int(strata[torch.cat([train, valid])].max()) + 1  # Test labels decide nothing.
-        return cls(strata, train, valid, test, int(data.get("num_classes", seen)))
+        return cls(classes, train, valid, test, target, split, read)
 
 
-def _nodes(data: Data, name: str, num_nodes: int) -> Tensor | None:
-    if name not in data:
-        return None
-    mask = torch.as_tensor(data[name]).cpu()
-    if mask.dim() != 1:
-        raise ValueError(f"{name} has shape {list(mask.shape)}: pick one split's column")
-    if mask.dtype == torch.bool or (len(mask) == num_nodes > 2 and mask.max() <= 1):
-        if len(mask) != num_nodes:
-            raise ValueError(f"{name} has {len(mask)} entries, but there are {num_nodes} nodes")
-        return mask.nonzero()[:, 0]
-    check_ids(mask, num_nodes, name)
-    return mask.long().unique()
+def _read_y(data: Data, num_nodes: int) -> Tensor:
+    if data.y is None:
+        raise ValueError("data has no y: use train_links to train without labels")
+    try:
+        y = torch.as_tensor(data.y).detach().cpu()
+    except (TypeError, ValueError):
+        raise ValueError("y must hold numbers: number its classes from 0") from None
+    if y.dim() not in (1, 2) or len(y) != num_nodes:
+        raise ValueError(f"y must be [{num_nodes}] or [{num_nodes}, labels], not {list(y.shape)}")
+    return y[:, 0] if y.dim() == 2 and y.size(1) == 1 else y
+
+
+def _given_split(data: Data, num_nodes: int) -> tuple[list[Tensor | None], list[str]]:
+    """Each part's nodes, from `train_mask`, `val_idx`, `idx_test` or the like; and those names."""
+    keys = sorted(data.keys(), reverse=True)
+    parts: list[Tensor | None] = []
+    names = []
+    for words in _PARTS.values():
+        pattern = f"({words})(_?({_FORMS}))*|({_FORMS}|is)_({words})"
+        found = [key for key in keys if re.fullmatch(pattern, key, re.IGNORECASE)]
+        nodes = [node_ids(data[key], num_nodes, key).unique() for key in found]
+        if not all(torch.equal(other, nodes[0]) for other in nodes[1:]):
+            raise ValueError(f"{' and '.join(found)} name different nodes: keep one")
+        parts.append(nodes[0] if nodes else None)
+        names += found
+    pattern = f"(^|_)({'|'.join(_PARTS.values())}|splits?|folds?)(_|\\d|$)"
+    for key in keys if any(part is None for part in parts) else ():
+        if key not in names and re.search(pattern, key, re.IGNORECASE):
+            raise ValueError(
+                f"data.{key} looks like a split, in a form that the trainer cannot read: give "
+                "train_mask, val_mask and test_mask, or remove it"
+            )
+    if parts[0] is None and names:
+        raise ValueError(f"data has {names[0]}, but no train_mask")
+    return parts, names
+
+
+def _check_negative_labels(data: Data, y: Tensor) -> None:
+    """With no split to say which nodes count, a negative label may be a class or a gap."""
+    values = y[~y.isnan()].unique()
+    if "num_classes" in data or len(values) == 0 or values[0] >= 0:
+        return
+    if values[0] != -1 or values[-1] <= 1:
+        raise ValueError(
+            f"y runs from {values[0]:g} to {values[-1]:g}. If a negative value means no label, set "
+            "data.num_classes or give train_mask; if it is a class, number the classes from 0"
+        )
+
+
+def _num_classes(data: Data, y: Tensor, used: Tensor) -> int:
+    """Checks that the labels of the used nodes are classes, and not numbers such as prices."""
+    values = y[used].double()
+    _refuse(used, y, ~(values >= 0) | (values != values.round()), "classes are integers from 0")
+    if "num_classes" in data:
+        count = int(data.num_classes)
+        _refuse(used, y, values >= count, f"num_classes is {count}")
+        return count
+    distinct, low, high = len(values.unique()), int(values.min()), int(values.max())
+    scattered = low > 1 or distinct < 0.75 * high or distinct > len(used) / 4
+    many = distinct > _MAX_OBVIOUS_CLASSES
+    if high >= len(y) or (many and (scattered or y.is_floating_point())):
+        raise ValueError(
+            f"y has {distinct:,} different values, and node {int(used[values.argmax()])} has the "
+            f"label {high}: these look like amounts, and the trainer only classifies. Put them "
+            "into bins or, if they are classes, number them from 0 and set data.num_classes"
+        )
+    return high + 1
 
 
 def _refuse(nodes: Tensor, y: Tensor, wrong: Tensor, rule: str) -> None:

@@ -1,7 +1,8 @@
 """What the training loop needs of a task, and what node and link tasks share."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -10,9 +11,11 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.block import Block
+from pyg_sage.nn.decoders import Decoder
 from pyg_sage.training import placement
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
+from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
 
 Part = Literal["valid", "test"]
@@ -20,16 +23,32 @@ Part = Literal["valid", "test"]
 _SHUFFLE_UP_TO = 20  # An epoch that visits less than one item in this many draws them instead.
 
 
+def steps_an_epoch(settings: Settings, count: int, batch_size: int) -> int:
+    return min(math.ceil(count / batch_size), settings.max_steps or count)
+
+
 class Task(ABC):
     """One model's batches, loss and scores on one graph."""
 
-    def __init__(self, model: Model, data: CompressedData, metric: Metric, world: World) -> None:
-        self.model, self.settings, self.metric, self.world = model, model.settings, metric, world
-        self.given = data
-        self.data, self.note = placement.place(
-            model.inputs(data), model.net, world.device, links=model.shape.num_classes is None
-        )
-        self.draws_by_weight = "edge_weight" in self.data and self.settings.edge_weight == "draw"
+    num_items: int  #: The training nodes or pairs.
+    batch_size: int
+
+    def __init__(
+        self, model: Model, data: CompressedData, metrics: tuple[Metric, ...], world: World
+    ) -> None:
+        """`data` is the network's input. The first of the `metrics` chooses the epoch."""
+        self.model, self.settings, self.world = model, model.settings, world
+        self.metrics, self.metric = metrics, metrics[0]
+        links = model.decoder is not None
+        self.data, self.placement = placement.place(data, model.net, world.device, links)
+        self.notes: list[str] = []
+        if self.settings.residual and model.net.num_inner < 2:
+            self.notes.append("residual has no effect on a network with so few layers.")
+        if self.settings.norm != "none" and model.net.num_inner < 1:
+            self.notes.append("norm has no effect on a single layer without a head.")
+        self.draws_by_weight = self.settings.edge_weight == "draw"
+        if self.draws_by_weight and "edge_weight" not in self.data:
+            raise ValueError("edge_weight='draw' needs data.edge_weight, or diffusion")
         # Drawing with replacement makes the plain mean of a sample estimate the weighted mean.
         self.loader_options: dict[str, Any] = {"num_neighbors": list(self.settings.fanouts)} | (
             {"weight_attr": "edge_weight", "replace": True} if self.draws_by_weight else {}
@@ -40,31 +59,27 @@ class Task(ABC):
             if self.draws_by_weight
             else graph.ptr.diff()
         )
-        self.mass = mass.to(world.device)  #: What a node's sample stands for in a sum.
-        self.progress = 0.0  #: The share of the epochs that lie behind; the loop sets it.
-
-    @abstractmethod
-    def num_steps(self) -> int:
-        """The steps of one epoch."""
+        self.mass = mass.to(world.device)
+        self.state: dict[str, Tensor] = {}  #: What a checkpoint must keep beside the weights.
+        self.epoch = 0  #: The epochs that lie behind; the loop sets it.
 
     @abstractmethod
     def batches(self, order: torch.Generator) -> Iterator[Data]:
         """This process's part of each step of an epoch. `order` is the same in every process."""
 
     @abstractmethod
-    def loss(self, net: torch.nn.Module, batch: Data) -> Tensor:
-        """The loss of one batch."""
+    def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
+        """The loss of one batch, given its seeds' outputs."""
 
     @abstractmethod
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
         """The scores, by name, of the whole graph's output; empty where nothing is held out."""
 
-    @abstractmethod
-    def identity(self) -> list[Tensor | None]:
-        """The labels or pairs, by which a checkpoint knows its data."""
+    def after_epoch(self, infer: Callable[[], Tensor]) -> None:  # noqa: B027
+        """Runs between epochs, and may ask for the whole graph's output."""
 
-    def learn_from(self, out: Tensor) -> None:  # noqa: B027
-        """Sees the whole graph's output after each validation."""
+    def num_steps(self) -> int:
+        return steps_an_epoch(self.settings, self.num_items, self.batch_size)
 
     def forward(self, net: torch.nn.Module, batch: Data) -> Tensor:
         """The seeds' outputs, weighted so that they estimate what inference computes."""
@@ -77,19 +92,18 @@ class Task(ABC):
         counts = batch.num_sampled_nodes, batch.num_sampled_edges
         return net(batch.x, batch.edge_index, weight, *counts).float()
 
-    def deal(
-        self, count: int, batch_size: int, order: torch.Generator
-    ) -> Iterator[tuple[Tensor, float]]:
+    def shard_batches(self, count: int, order: torch.Generator) -> Iterator[tuple[Tensor, float]]:
         """Shuffles `range(count)` into steps of even size, and splits each among the processes.
 
         Yields this process's items and the weight of their mean loss. A process that is left
         without any borrows one at weight 0, so that all take the same number of steps.
         """
-        steps = self.settings.steps(count, batch_size)
-        if steps * batch_size * _SHUFFLE_UP_TO < count:
-            items = torch.randint(count, (steps * batch_size,), generator=order)
+        steps = steps_an_epoch(self.settings, count, self.batch_size)
+        visited = steps * self.batch_size
+        if visited * _SHUFFLE_UP_TO < count:
+            items = torch.randint(count, (visited,), generator=order)
         else:
-            items = torch.randperm(count, generator=order)[: steps * batch_size]
+            items = torch.randperm(count, generator=order)[:visited]
         for step in items.tensor_split(steps):
             mine = step[self.world.rows(len(step))]
             yield mine if len(mine) else step[:1], len(mine) * self.world.size / len(step)

@@ -1,4 +1,4 @@
-"""Each node's best unlinked partners by dot product: exact, and in bounded memory."""
+"""Each node's best unlinked partners: exact, and in bounded memory."""
 
 from collections.abc import Iterator
 
@@ -7,14 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage.graph import Graph
+from pyg_sage.nn.decoders import Decoder
 
 _BLOCK_BYTES = 1 << 27
 _BLOCK_ROWS = 512
 _GROUP = 128
 
 
+@torch.no_grad()
 def best_links(
-    z: Tensor, known: Graph, sources: Tensor, k: int, sides: Tensor | None = None
+    decoder: Decoder, z: Tensor, known: Graph, sources: Tensor, k: int, sides: Tensor | None = None
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Yields some `sources` at a time, with their [n, k] best targets and those scores.
 
@@ -32,7 +34,7 @@ def best_links(
     sides = None if sides is None else sides.to(z.device)
     for chunk in sources.to(z.device).split(rows):
         row = torch.arange(len(chunk), device=z.device)
-        scores = torch.mm(z[chunk], padded.t(), out=block[: len(chunk)])
+        scores = decoder.pairwise(z[chunk], padded, out=block[: len(chunk)])
         scores[:, size:] = scores[row, chunk] = scores[_entries(known, chunk)] = -torch.inf
         if sides is not None:
             scores[:, :size].masked_fill_((sides[chunk, None] & sides).bool(), -torch.inf)

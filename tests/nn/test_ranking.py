@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from pyg_sage.graph import Graph
-from pyg_sage.tables import ranking
+from pyg_sage.nn import ranking
+from pyg_sage.nn.decoders import DotDecoder
 
 
 @pytest.mark.parametrize(("size", "k"), [(1, 3), (9, 20), (128, 1), (700, 3), (700, 40)])
@@ -15,7 +16,7 @@ def test_it_matches_a_stable_sort_of_all_scores(size, k, monkeypatch):
     known = Graph.from_edges(linked.nonzero().t().flip(0), size, size)
     asked = torch.randperm(size, generator=generator)
     sources, targets, scores = map(
-        torch.cat, zip(*ranking.best_links(z, known, asked, k), strict=True)
+        torch.cat, zip(*ranking.best_links(DotDecoder(), z, known, asked, k), strict=True)
     )
 
     dense = (z @ z.t()).masked_fill(linked, -torch.inf).fill_diagonal_(-torch.inf)[asked]

@@ -1,7 +1,8 @@
 import torch
 from torch_geometric.data import Data
 
-from pyg_sage.training.model.graphs import compress, with_reverses, with_self_loops
+from pyg_sage.graph.transforms import with_reverses, with_self_loops
+from pyg_sage.training.model.graphs import compress
 
 EDGES = {(0, 1): 2.0, (1, 0): 3.0, (1, 2): 4.0, (2, 2): 5.0}
 DATA = Data(

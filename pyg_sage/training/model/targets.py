@@ -1,0 +1,57 @@
+"""What a model predicts. A target owns its width, its loss, its prediction and its metrics."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor
+
+_IMBALANCED = 0.85  # With this fraction in one class, accuracy hardly sees the others.
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    width: int  #: The network's number of outputs.
+
+    @abstractmethod
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        """The mean loss of these outputs."""
+
+    @abstractmethod
+    def predict(self, out: Tensor) -> Tensor:
+        """What `Model.predict` makes of the outputs."""
+
+    @abstractmethod
+    def default_metrics(self, y: Tensor) -> tuple[str, ...]:
+        """The metrics that suit these training labels. The first chooses the epoch."""
+
+
+class Classes(Target):
+    """One class a node: `y` is int64 [N]."""
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return F.cross_entropy(out, y)
+
+    def predict(self, out: Tensor) -> Tensor:
+        return out.softmax(1)
+
+    def default_metrics(self, y: Tensor) -> tuple[str, ...]:
+        count, commonest = y.bincount().max(0)
+        if count < _IMBALANCED * len(y):
+            return ("accuracy",)
+        if self.width == 2 and commonest == 0:
+            return "average_precision", "macro_f1", "accuracy"
+        return "macro_f1", "accuracy"
+
+
+class MultiLabel(Target):
+    """Several labels a node: `y` is float32 [N, width], of 0 and 1."""
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(out, y)
+
+    def predict(self, out: Tensor) -> Tensor:
+        return out.sigmoid()
+
+    def default_metrics(self, y: Tensor) -> tuple[str, ...]:
+        return ("micro_f1",)

@@ -1,0 +1,250 @@
+"""Each setting does what it says, or is refused."""
+
+import math
+from dataclasses import fields, replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from pyg_sage.datasets import split_edges
+from pyg_sage.nn.decoders import Decoder
+from pyg_sage.training import (
+    Execution,
+    Metric,
+    Settings,
+    load_model,
+    save_model,
+    train_links,
+    train_nodes,
+)
+from pyg_sage.training.model import model as model_module
+from tests.graphs import communities, same_weights
+from tests.training.helpers import QUIET, task_for
+
+TINY = Settings(fanouts=(3, 3), hidden=8, epochs=2, eval_every=2, batch_size=16)
+BASES = {"nodes": replace(TINY, consistency=1.0), "links": replace(TINY, epochs=1, negatives=4)}
+CHANGES = {
+    "nodes": {
+        "fanouts": (3, 2),
+        "hidden": 6,
+        "aggr": "max",
+        "act": "gelu",
+        "q_act": "relu",
+        "last_act": False,
+        "normalize": False,
+        "norm": "layer",
+        "residual": True,
+        "head": False,
+        "dropout": 0.1,
+        "input_dropout": 0.3,
+        "root_scale": 0.5,
+        "reverse_edges": True,
+        "self_loops": True,
+        "diffusion": 2,
+        "edge_weight": "ignore",
+        "scaling": "rows",
+        "positions": 4,
+        "label_inputs": True,
+        "epochs": 3,
+        "eval_every": 1,
+        "batch_size": 8,
+        "max_steps": 1,
+        "lr": 0.02,
+        "schedule": "cosine",
+        "weight_decay": 0.1,
+        "averaging": 0.5,
+        "precision": "bf16",
+        "consistency": 0.5,
+        "unlabelled_batch": 5,
+        "sharpening": 0.2,
+        "confidence": 0.9,
+        "smoothing": 2,
+    },
+    "links": {
+        "loss": "bce",
+        "temperature": 0.5,
+        "negatives": 3,
+        "shared_negatives": False,
+        "degree_power": 0.0,
+        "walk_length": 2,
+        "exclude": "none",
+    },
+}
+TRAIN = {"nodes": train_nodes, "links": train_links}
+
+
+def weighted_and_directed():
+    data, generator = communities(60), torch.Generator().manual_seed(0)
+    data.edge_index = data.edge_index[:, torch.rand(data.num_edges, generator=generator) < 0.5]
+    data.edge_weight = torch.rand(data.num_edges, generator=generator) + 0.1
+    return data
+
+
+@cache
+def course(task, settings):
+    """The losses and scores of a run."""
+    return TRAIN[task](weighted_and_directed(), settings, execution=QUIET).best.history
+
+
+def test_every_setting_is_tried():
+    tried = {*CHANGES["nodes"], *CHANGES["links"], "patience"}  # See test_early_stopping.
+    assert tried == {field.name for field in fields(Settings)}
+
+
+@pytest.mark.parametrize(("task", "name"), [(t, name) for t in CHANGES for name in CHANGES[t]])
+def test_each_setting_changes_the_run(task, name):
+    base = BASES[task]
+    assert course(task, base) == course.__wrapped__(task, base)
+    assert course(task, replace(base, **{name: CHANGES[task][name]})) != course(task, base)
+
+
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [("nodes", name) for name in CHANGES["links"]]
+    + [("links", name) for name in ("consistency", "smoothing", "confidence", "label_inputs")],
+)
+def test_another_tasks_setting_is_refused(task, name):
+    value = (CHANGES["nodes"] | CHANGES["links"])[name]
+    with pytest.raises(ValueError, match=name):
+        TRAIN[task](communities(30), [TINY, replace(TINY, **{name: value})], execution=QUIET)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"smoothing": 2},
+        {"consistency": 1.0, "epochs": 1},
+        {"residual": True, "fanouts": (3,)},
+        {"norm": "layer", "fanouts": (3,), "head": False},
+    ],
+)
+def test_a_setting_that_others_switch_off_is_named(changes):
+    report = train_nodes(communities(30), replace(TINY, **changes), execution=QUIET)
+    assert f"{next(iter(changes))} has no effect" in str(report)
+
+
+def test_drawing_by_weight_needs_weights():
+    with pytest.raises(ValueError, match=r"needs data\.edge_weight"):
+        train_nodes(communities(30), replace(TINY, edge_weight="draw"), execution=QUIET)
+
+
+@pytest.mark.parametrize("schedule", ["constant", "cosine"])
+@pytest.mark.parametrize("averaging", [0.0, 0.6])
+def test_the_loop_is_adam_with_its_schedule_and_an_ema(schedule, averaging):
+    data, steps = communities(60), 25
+    settings = Settings(fanouts=(-1, -1), hidden=8, dropout=0.0, act="elu", weight_decay=0.01)
+    settings = replace(
+        settings, epochs=steps, eval_every=steps, schedule=schedule, averaging=averaging
+    )
+    torch.manual_seed(0)
+    net = task_for(data, settings).model.net
+    mean = [p.detach().clone() for p in net.parameters()]
+    optimizer = torch.optim.Adam(net.parameters(), 0.01, weight_decay=0.01)
+    for step in range(1, steps + 1):
+        done = (step - 0.5) / steps
+        if schedule == "cosine":
+            optimizer.param_groups[0]["lr"] = 0.01 * min(
+                20 * done, math.cos(math.pi * done / 2) ** 2
+            )
+        optimizer.zero_grad()
+        out = net(data.x, data.edge_index)
+        F.cross_entropy(out[data.train_mask], data.y[data.train_mask]).backward()
+        optimizer.step()
+        decay = min(averaging, step / (step + 9))
+        mean = [decay * m + (1 - decay) * p for m, p in zip(mean, net.parameters(), strict=True)]
+    trained = train_nodes(data, settings, execution=QUIET).model.net
+    assert_close(list(trained.parameters()), mean, atol=1e-4, rtol=0)
+
+
+def test_pseudo_labels_are_smoothed_cut_and_sharpened():
+    data = communities(30)
+    settings = replace(TINY, consistency=1.0, smoothing=2, confidence=0.6, sharpening=0.25)
+    task = task_for(data, settings)
+    out = torch.randn(30, 3, generator=torch.Generator().manual_seed(0)) + torch.eye(3)[data.y]
+    task.update_pseudo_labels(out)
+    mean = torch.zeros(30, 30).index_put((*data.edge_index.flip(0),), torch.ones(()))
+    belief = start = torch.where(data.train_mask[:, None], torch.eye(3)[data.y], out.softmax(1))
+    for _ in range(2):
+        belief = 0.8 * F.normalize(mean, p=1) @ belief + 0.2 * start
+    sure = belief.amax(1) >= 0.6
+    out = F.normalize(belief**4, p=1) * sure[:, None]
+    assert_close(task.state["pseudo_labels"], out)
+    task.settings = replace(settings, confidence=float(belief.amax(1).median()))
+    task.update_pseudo_labels(start.log())
+    assert 14 <= task.state["pseudo_labels"].any(1).sum() <= 16
+
+
+@pytest.mark.parametrize("epochs", [6, 60])
+def test_how_often_one_validates_never_changes_what_is_learnt(epochs):
+    settings = replace(BASES["nodes"], epochs=epochs, batch_size=64, norm="batch", averaging=0.5)
+    last_epoch = Metric("constant", lambda logits, y: 0.0)
+    first, *others = (
+        train_nodes(
+            communities(30), replace(settings, **c), metric=last_epoch, execution=QUIET
+        ).model
+        for c in ({"eval_every": 1}, {"eval_every": 5}, {"eval_every": 99})
+    )
+    assert all(same_weights(first, other) for other in others)
+
+
+def test_a_metric_may_be_one_to_minimise():
+    loss = Metric("log_loss", F.cross_entropy, maximize=False, percent=False)
+    settings = [replace(TINY, epochs=8, eval_every=1, patience=2, lr=lr) for lr in (1e-6, 0.03)]
+    report = train_nodes(communities(60), settings, runs=2, metric=loss, execution=QUIET)
+    assert report.settings == settings[1] and report.best.valid["log_loss"] == min(report.valid)
+    for record in report.records:
+        scores = [point["valid"] for point in record.history]
+        assert record.valid["log_loss"] == min(scores) < scores[0] and len(scores) > 3
+    assert f"log_loss: valid {np.mean(report.valid):.4g} ± " in str(report)
+
+
+def test_a_decoder_is_trained_averaged_and_saved_with_its_model(monkeypatch, tmp_path):
+    class Weighted(Decoder):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(8))
+
+        def forward(self, src, dst):
+            return (src * dst * self.weight).sum(-1)
+
+    monkeypatch.setattr(model_module, "DotDecoder", Weighted)
+    links = split_edges(communities(60))
+    plain, averaged = (
+        train_links(links, replace(BASES["links"], averaging=decay), execution=QUIET)
+        for decay in (0.0, 0.9)
+    )
+    weights = [report.model.decoder.weight for report in (plain, averaged)]
+    assert (weights[0] != 1).all() and (weights[1] != 1).all() and not torch.equal(*weights)
+    save_model(averaged.model, tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    z = model.embed(links.data)
+    pos, neg = (model.decoder(z[p[0]], z[p[1]]) for p in (links.test.pos, links.test.neg))
+    assert averaged.test[0] == pytest.approx(float((pos[:, None] > neg).float().mean()), abs=1e-3)
+
+
+def test_numpy_and_torch_values_are_settings_too(tmp_path):
+    settings = Settings(
+        fanouts=np.array([3, 3]),
+        hidden=np.int64(8),
+        epochs=torch.tensor(2),
+        eval_every=np.uint8(2),
+        batch_size=np.arange(17)[-1],
+        dropout=np.float32(0.5),
+        head=np.True_,
+        aggr=np.array(["mean"])[0],
+    )
+    assert repr(settings) == repr(TINY)
+    seeds = {"runs": np.int64(1), "first_seed": np.int32(3)}
+    execution = Execution("cpu", False, tmp_path / "checkpoints")
+    save_model(
+        train_nodes(communities(30), settings, execution=execution, **seeds).model, tmp_path / "m"
+    )
+
+
+def test_help_describes_every_field():
+    for kind in Settings, Execution:
+        assert all(f"\n        {field.name}: " in kind.__doc__ for field in fields(kind))
