@@ -12,11 +12,11 @@ dependencies:
   - pytorch_sparse
   - numba>=0.61
   - numpy>=2.0
-  - scipy>=1.13
+  - scipy>=1.13.1
   - scikit-learn>=1.5
   - ogb>=1.3.6
   - pandas>=2.2.2
-  - pyarrow>=17
+  - pyarrow>=18
   - safetensors>=0.4.3
   - matplotlib-base>=3.8.4
   - tyro>=1.0.10

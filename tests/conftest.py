@@ -39,6 +39,12 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
+@pytest.fixture(autouse=True)
+def seed():
+    """So that no test depends on those that its process ran before."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def set_threads():
     """`torch.set_num_threads`, undone after the test."""

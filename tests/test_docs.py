@@ -5,7 +5,6 @@ import re
 from importlib import import_module
 
 import pytest
-import torch
 
 from tests.commands import ROOT
 from tests.sources import MODULES
@@ -21,7 +20,6 @@ PAGES = {
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYG_SAGE_DATA", str(tmp_path))
-    torch.manual_seed(0)
 
 
 @pytest.mark.parametrize("name", [name for name, source in MODULES.items() if ">>> " in source])
