@@ -7,9 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.typing import TensorFrame
 from torch_geometric.utils import is_sparse
 
+from pyg_sage._compat import storage_of
 from pyg_sage.graph.csr import Graph, check_ids
+from pyg_sage.graph.sparse import is_csr
+from pyg_sage.kernels.cpu.gather import gather_csr_rows, gather_rows
 
 STRUCTURE = frozenset({"edge_index", "adj_t", "adjacency", "num_nodes"})
 
@@ -35,7 +39,7 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
     "edge" in the name (or `on_edges`). Lists of pairs or of ids, and their labels, stay whole
     whatever their size.
     """
-    value, shape = data[key], _shape(data[key])
+    value, shape = data[key], shape_of(data[key])
     if shape and (_describes_pairs(data, key, num_edges) or _lists_ids(data, key, num_nodes)):
         return Level("graph")
     named = "adj" in key
@@ -49,7 +53,8 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
     required = {"x": "node", "edge_weight": "edge", "edge_attr": "edge"}.get(key)
     if "edge_label" in key:
         kinds = ["edge"]
-    dim = data.__cat_dim__(key, value) if isinstance(value, Tensor | np.ndarray) else 0
+    is_array = isinstance(value, Tensor | np.ndarray)
+    dim = data.__cat_dim__(key, value, storage_of(data)) if is_array else 0
     dim = dim % len(shape) if shape and isinstance(dim, int) else 0
     for kind in [required] if required else kinds:
         if shape and shape[dim] == sizes[kind]:
@@ -70,6 +75,10 @@ def select(value: Any, index: Tensor, level: Level) -> Any:
         return select(select(value, index, Level("node", 0)), index, Level("node", 1))
     if isinstance(value, Tensor):
         index = index.to(value.device)
+        if level.dim == 0 and value.layout == torch.strided:
+            return gather_rows(value, index)
+        if level.dim == 0 and is_csr(value):
+            return gather_csr_rows(value, index)
         if value.layout in (torch.strided, torch.sparse_coo):
             return value.index_select(level.dim, index)
         return value.to_sparse().index_select(level.dim, index).to_sparse(layout=value.layout)
@@ -121,8 +130,8 @@ def select_edges(data: Data, graph: Graph, on_edges: dict[str, Any], ids: Tensor
 def mask_or_ids(nodes: Any, num_nodes: int, name: str) -> Tensor:
     """A choice of nodes as a checked bool mask or as checked int64 ids, on the CPU.
 
-    Booleans are a mask, and so is a 0 or a 1 for each node. With one or two nodes those would be
-    valid ids too, so there integers other than uint8 are ids, as in PyG.
+    Booleans are a mask, and so is a 0 or a 1 for each node. In a graph of up to three nodes that
+    may well be a list of ids, so there integers other than uint8 are ids, as in PyG.
     """
     try:
         values = (
@@ -136,7 +145,7 @@ def mask_or_ids(nodes: Any, num_nodes: int, name: str) -> Tensor:
     count, is_mask = len(values), values.dtype == torch.bool
     if not is_mask and count > 0 and ((values == 0) | (values == 1)).all():
         never_ids = values.is_floating_point() or values.dtype == torch.uint8
-        is_mask = count == num_nodes and (num_nodes > 2 or never_ids)
+        is_mask = count == num_nodes and (num_nodes > 3 or never_ids)
         if max(num_nodes // 2, _MIN_MASK_LENGTH) < count < 2 * num_nodes:
             is_mask |= len(values.unique()) == 2  # A mask for another graph, which is refused.
     if is_mask:
@@ -154,25 +163,26 @@ def node_ids(nodes: Any, num_nodes: int, name: str) -> Tensor:
     return values.nonzero().view(-1) if values.dtype == torch.bool else values
 
 
-def _shape(value: Any) -> tuple[int, ...]:
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The sizes of any kind of attribute; empty for one that cannot be cut."""
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
     if isinstance(value, list | tuple):
         return (len(value),)
     if hasattr(value, "sparse_sizes"):  # torch-sparse.
         return tuple(value.sizes())
-    if hasattr(value, "num_rows") and hasattr(value, "feat_dict"):  # PyTorch Frame.
-        return (value.num_rows,)
-    return tuple(getattr(value, "shape", ()))
+    return (len(value),) if isinstance(value, TensorFrame) else ()
 
 
 def _describes_pairs(data: Data, key: str, num_edges: int) -> bool:
     """Whether `key` is a second list of pairs, such as `edge_label_index`, or goes with one."""
     for name, value in data.items():
-        stem, shape = name.removesuffix("_index"), _shape(value)
+        stem, shape = name.removesuffix("_index"), shape_of(value)
         if name in ("edge_index", stem) or len(shape) != 2 or shape[0] != 2:
             continue
         if _SUPERVISION.search(name) or ("edge" in name and shape[1] != num_edges):
             named_after = "edge" in stem and f"{key}_".startswith(f"{stem}_")
-            if key == name or (named_after and shape[1] in _shape(data[key])):
+            if key == name or (named_after and shape[1] in shape_of(data[key])):
                 return True
     return key.startswith(("pos_edge_label", "neg_edge_label"))
 
@@ -192,4 +202,4 @@ def _lists_ids(data: Data, key: str, num_nodes: int) -> bool:
     if values.dtype.kind not in "iu":
         return False
     per_node, binary = values.shape[:1] == (num_nodes,), values.max(initial=0) <= 1
-    return not (per_node or binary) if named_mask else not (per_node and binary and num_nodes > 2)
+    return not (per_node or binary) if named_mask else not (per_node and binary and num_nodes > 3)

@@ -1,44 +1,65 @@
 """Mini-batches around seed nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch_geometric.loader
+from numpy.typing import ArrayLike
 from torch import Tensor
+from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
+from torch_geometric.sampler import BaseSampler
 from torch_geometric.sampler.base import SubgraphType
+from torch_geometric.typing import EdgeType, InputNodes
 
-from pyg_sage.graph import check_ids
-from pyg_sage.sampling.base import NativeLoader, needs_pyg, require_extension, resolve_subgraph_type
-from pyg_sage.sampling.sample import Sample
-from pyg_sage.sampling.sampler import NeighborSampler
+from pyg_sage.graph.attributes import mask_or_ids
+from pyg_sage.sampling.base import NativeLoader, SamplerSettings, choose_sampler, require_extension
+from pyg_sage.sampling.sampler import Sample
 
 
 class NeighborLoader(NativeLoader, torch_geometric.loader.NeighborLoader):
-    """PyG's `NeighborLoader`, with its arguments and its batches, on our sampler.
+    """PyG's `NeighborLoader`, with its arguments and its batches, on pyg_sage's own sampler.
 
-    It needs neither pyg-lib nor torch-sparse, and samples on the GPU when the graph is there. A
-    batch's edges are ordered by hop and then by destination, and a repeated seed gets a row and
-    edges of its own. Heterogeneous, temporal and remote data go to PyG's sampler.
+    It needs neither pyg-lib nor torch-sparse, and samples on the GPU when the graph is there.
+    Heterogeneous, temporal and remote data go to PyG's sampler, which does need them.
+
+    A batch is a `Data` with the rows of every node and edge attribute. Its first `batch_size` nodes
+    are the seeds, and `input_id` holds their places in `input_nodes` (for a mask, their ids).
+    `n_id` [n] and `e_id` [e] are ids in `data`. `edge_index` [2, e] is ordered by hop and then by
+    destination, and `num_sampled_nodes` and `num_sampled_edges` count by hop.
 
     Args:
-        data: A `Data` with `edge_index` or `adj_t`, or a `CompressedData`.
+        data: A `Data` with `edge_index` [2, E] or `adj_t`, or a `CompressedData`.
         num_neighbors: In-neighbours to draw for each node, hop by hop from the seeds; -1 is all.
-        input_nodes: The seeds, as ids or as a mask. Every node by default.
+        input_nodes: The seeds, as ids or as a mask [N]. Every node by default.
+        input_time: Each seed's time, with `time_attr`.
         replace: Whether to draw with replacement.
         subgraph_type: "directional" for the drawn edges, "bidirectional" for their reverses too,
             or "induced" for every edge among the drawn nodes.
         disjoint: Whether each seed gets a subgraph of its own, numbered in `batch.batch`.
-        weight_attr: The edge attribute that draws are proportional to. Zero is never drawn.
+        temporal_strategy: "uniform" or "last", with `time_attr`.
+        time_attr: The node or edge attribute of times, for sampling only a seed's past.
+        weight_attr: The edge attribute [E] that draws are proportional to. Zero is never drawn.
+        transform: A function from a batch to what the loader yields.
+        transform_sampler_output: A function applied to the `SamplerOutput`, before the gather.
         is_sorted: Not needed: the order of the edges is detected.
+        filter_per_worker: Whether workers gather the attributes too. They do, off the GPU.
+        neighbor_sampler: Another loader's `node_sampler` to share, or one of PyG's samplers.
+        directed: Deprecated. False means `subgraph_type="induced"`.
         **kwargs: Those of `torch.utils.data.DataLoader`. `generator` also drives the draws.
+
+    Example:
+        >>> data = Data(x=torch.randn(4, 8), edge_index=torch.tensor([[1, 2, 3], [0, 0, 1]]))
+        >>> batch = next(iter(NeighborLoader(data, [5, 5], input_nodes=[0], batch_size=32)))
+        >>> batch.n_id, batch.num_sampled_nodes
+        (tensor([0, 1, 2, 3]), [1, 2, 1])
     """
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        input_nodes: Any = None,
+        data: Data | HeteroData | tuple[FeatureStore, GraphStore],
+        num_neighbors: Sequence[int] | dict[EdgeType, list[int]],
+        input_nodes: InputNodes | ArrayLike = None,
         input_time: Tensor | None = None,
         replace: bool = False,
         subgraph_type: SubgraphType | str = "directional",
@@ -50,69 +71,51 @@ class NeighborLoader(NativeLoader, torch_geometric.loader.NeighborLoader):
         transform_sampler_output: Callable[..., Any] | None = None,
         is_sorted: bool = False,
         filter_per_worker: bool | None = None,
-        neighbor_sampler: Any = None,
+        neighbor_sampler: BaseSampler | None = None,
         directed: bool = True,
         **kwargs: Any,
     ) -> None:
-        subgraph_type = resolve_subgraph_type(subgraph_type, directed)
-        case = needs_pyg(data, time_attr, neighbor_sampler)
-        if case is None:
-            if neighbor_sampler is None:
-                settings = replace, subgraph_type, disjoint, weight_attr
-                on_host = kwargs.get("num_workers", 0) > 0
-                neighbor_sampler = NeighborSampler(data, num_neighbors, *settings, on_host=on_host)
-            input_nodes = _seeds(input_nodes, neighbor_sampler.num_nodes)
-        elif neighbor_sampler is None:
-            require_extension(case, time_attr is not None)
-        torch_geometric.loader.NeighborLoader.__init__(
-            self,
-            data,
+        settings = SamplerSettings(
             num_neighbors,
+            replace,
+            subgraph_type,
+            disjoint,
+            weight_attr,
+            time_attr,
+            temporal_strategy,
+        )
+        sampler, uncovered = choose_sampler(data, settings, directed, neighbor_sampler, kwargs)
+        if isinstance(data, Data):
+            n = data.num_nodes if uncovered else sampler.num_nodes
+            nodes = torch.arange(n, device="cpu") if input_nodes is None else input_nodes
+            input_nodes = mask_or_ids(nodes, n, "input_nodes")
+        if sampler is None:
+            require_extension(uncovered)
+        super().__init__(
+            data,
             input_nodes=input_nodes,
             input_time=input_time,
-            replace=replace,
-            subgraph_type=subgraph_type,
-            disjoint=disjoint,
-            temporal_strategy=temporal_strategy,
-            time_attr=time_attr,
-            weight_attr=weight_attr,
             transform=transform,
             transform_sampler_output=transform_sampler_output,
             is_sorted=is_sorted,
             filter_per_worker=filter_per_worker,
-            neighbor_sampler=neighbor_sampler,
+            neighbor_sampler=sampler,
+            directed=directed,
+            **settings._asdict(),
             **kwargs,
         )
-        if case is None:
-            self._adopt(data, neighbor_sampler)
-            device, ids = neighbor_sampler.device, self.input_data.input_id
+        if not uncovered:
+            self._adopt(data, sampler)
+            device, ids = sampler.device, self.input_data.input_id
             self._seeds = self.input_data.node.to(device, copy=True)  # Checked, so kept private.
             self._input_id = None if ids is None else ids.to(device)
 
-    def _sample(self, positions: Tensor, key: int) -> Sample:
-        out = self.node_sampler.sample(self._seeds.index_select(0, positions), key)
-        ids = positions if self._input_id is None else self._input_id.index_select(0, positions)
+    def _sample(self, index: Tensor, key: int) -> Sample:
+        out = self._sampler.sample(self._seeds.index_select(0, index), key)
+        ids = index if self._input_id is None else self._input_id.index_select(0, index)
         out.metadata = ids, None
         return out
 
     def _fields(self, sample: Sample) -> dict[str, Any]:
         input_id, seed_time = sample.metadata
         return {"input_id": input_id, "seed_time": seed_time, "batch_size": input_id.size(0)}
-
-
-def _seeds(input_nodes: Any, num_nodes: int) -> Tensor:
-    """The seeds as a checked mask or checked int64 ids."""
-    if input_nodes is None:
-        return torch.arange(num_nodes, device="cpu")
-    seeds = torch.as_tensor(input_nodes, device="cpu")
-    if seeds.dim() != 1:
-        raise ValueError(f"input_nodes must have one dimension, not shape {list(seeds.shape)}")
-    if seeds.dtype == torch.uint8 and len(seeds) == num_nodes > 2 and seeds.max() <= 1:
-        seeds = seeds.bool()
-    if seeds.dtype == torch.bool:
-        if len(seeds) != num_nodes:
-            raise ValueError(f"input_nodes masks {len(seeds)} nodes, but there are {num_nodes}")
-        return seeds
-    if len(seeds) > 0:
-        check_ids(seeds, num_nodes, "input_nodes")
-    return seeds.long()

@@ -11,10 +11,23 @@ from pyg_sage.kernels.cpu.walks import walk_pairs
 def random_walk_pairs(
     graph: Graph, walks_per_node: int, length: int, generator: torch.Generator | None = None
 ) -> Tensor:
-    """Walks `length` steps from every node; returns the (start, visited) pairs as [2, P].
+    """Pairs the start of each random walk with the other nodes that it visits.
 
-    A step moves to a uniformly drawn in-neighbour, and a walk ends at a node that has none. A
-    return to the start gives no pair. Walks run on the CPU; the result is on the graph's device.
+    A step moves to a uniformly drawn in-neighbour, and a walk ends at a node that has none.
+
+    Args:
+        graph: The edges, as from `Graph.of(data)`. Walks run on the CPU.
+        walks_per_node: The walks that start at each node.
+        length: The steps of a walk.
+        generator: The source of randomness; torch's CPU generator by default.
+
+    Returns:
+        The int64 (start, visited) pairs, [2, P], on the graph's device.
+
+    Example:
+        >>> path = Graph.from_edges(torch.tensor([[1, 2], [0, 1]]), 3, 3)
+        >>> random_walk_pairs(path, walks_per_node=1, length=2).tolist()
+        [[0, 0, 1], [1, 2, 2]]
     """
     if graph.num_src != graph.num_dst:
         raise ValueError(f"walks need one set of nodes, not {graph.num_src} and {graph.num_dst}")

@@ -31,7 +31,7 @@ def no_collector():
 def test_a_dropped_loader_frees_its_graph_at_once(kind, no_collector):
     loader = kind(communities(24), [2], batch_size=8)
     first(loader)
-    sampler = weakref.ref(loader.attributes.sampler)
+    sampler = weakref.ref(loader.builder.sampler)
     del loader
     assert sampler() is None
 
@@ -81,7 +81,7 @@ def test_batches_follow_data_that_moves_after_the_loader_is_built(device):
     loader = NeighborLoader(data, [2], batch_size=8)
     data.to(device)
     if device == "meta":  # It has no values to compare with the old edges.
-        loader.attributes._edges = data.edge_index
+        loader.builder.sampler.check_unchanged = lambda: None
     tensors = [value for _, value in first(loader) if isinstance(value, torch.Tensor)]
     assert {tensor.device.type for tensor in tensors} == {device}
 

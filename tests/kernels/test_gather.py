@@ -10,10 +10,10 @@ from pyg_sage.kernels.cpu.gather import gather_csr_rows, gather_rows
 @pytest.mark.parametrize("count", [0, 1, 2_000])
 def test_dense_rows(monkeypatch, set_threads, shape, dtype, count):
     monkeypatch.setattr(gather, "_CACHED_BYTES", 1)
+    monkeypatch.setattr(gather, "_SMALL_BYTES", 0)
     set_threads(2)
     source, index = (torch.randn(shape) * 50).to(dtype), torch.randint(9, (count,))
-    out = torch.empty(count, *shape[1:], dtype=dtype)
-    assert torch.equal(gather_rows(source, index, out), source[index])
+    assert torch.equal(gather_rows(source, index), source[index])
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

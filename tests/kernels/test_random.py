@@ -37,8 +37,8 @@ def test_a_huge_permutation_looks_random():
 @given(st.lists(st.sampled_from([0, 0.1, 1, 3, 1e-9, 1e9]), min_size=1, max_size=30).filter(any))
 def test_alias_tables_hold_their_weights(weights):
     weight = torch.tensor(weights, dtype=torch.float64)
-    share, alias = alias_table(weight)
-    share = share.clamp(0, 1)
-    chance = share.index_add(0, alias, 1 - share) / len(weight)
+    keep, alias, _ = alias_table(weight, len(weight), "cpu")
+    keep = keep.clamp(0, 1)
+    chance = keep.index_add(0, alias, 1 - keep) / len(weight)
     torch.testing.assert_close(chance, weight / weight.sum(), atol=1e-12, rtol=0)
     assert not chance[weight == 0].any()

@@ -24,29 +24,31 @@ sys.modules["pyg_sage"] = package = ModuleType("pyg_sage")  # Spares importing P
 package.__path__ = [sys.argv[1]]
 from pyg_sage.kernels.cuda import aggregate as sums
 from pyg_sage.kernels.cuda import epilogue
-from pyg_sage.kernels.cuda import sampling
+from pyg_sage.kernels.cuda import neighbors, random, relabel, search
 
 
 def compile_only(function, grid, *args, **options):
     compiled = function.warmup(*args, **options, grid=grid)
     assert compiled.asm["cubin"] and f"sm_{capability}" in compiled.asm["ptx"]
-    assert function is sampling.find_kernel or "arith.shrsi" not in compiled.asm["ttir"]
+    assert function is search.find_kernel or "arith.shrsi" not in compiled.asm["ttir"]
     print(compiled.name, capability)
 
 
-sampling.launch = sums.launch = epilogue.launch = compile_only
+random.launch = sums.launch = epilogue.launch = compile_only
 ids, key = torch.arange(4), 2**61 + 1
 for capability in 80, 90:
     driver = Mock()
     driver.get_current_device.return_value = capability
     driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
     triton.runtime.driver.set_active(driver)
-    sampling.uniforms(key, ids, 0, 1)
-    sampling.find(ids, ids.int(), ids, ids)
+    random.uniforms(key, ids, 0, 1)
+    search.find(ids, ids.int(), ids, ids)
     for fanout, replace in (15, False), (1, False), (128, True):
-        sampling.draw(ids, ids, fanout, replace, key, 0)
-    for known in None, ids[1]:
-        sampling.relabel(ids.int(), ids.int(), ids, ids[1], 1, known)
+        neighbors.Edges(ids, ids.int(), None).draw(ids, fanout, replace, key, 0, None)
+    for merge in False, True:
+        table = relabel.RowTable(4)
+        table.start(ids, merge)
+        table.add(neighbors.Hop(ids.int(), ids, ids, ids[1]))
     for width, dtype, full in (256, torch.bfloat16, True), (47, torch.float32, False):
         x, columns = torch.ones(3, width, dtype=dtype), torch.ones(3, width)
         matrix, vector = (x, torch.ones(3)) if full else (None, None)

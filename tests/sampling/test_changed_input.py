@@ -34,7 +34,8 @@ def test_a_matrix_edited_in_place():
     data = Data(adj_t=matrix().to_sparse_csr(), num_nodes=4)
     loader = NeighborLoader(data, [-1])
     data.adj_t.crow_indices()[1:] += 10**8
-    assert loader([1]).n_id.tolist() == [1, 0, 2]
+    with pytest.raises(ValueError, match="adj_t was changed"):
+        loader([1])
 
 
 def test_repeated_draws_are_never_merged():

@@ -10,7 +10,6 @@ from torch_geometric.sampler import NegativeSampling
 
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader, random_walk_pairs, sampler
-from pyg_sage.sampling.host import HostBackend
 from tests.sampling.graphs import assert_same_epoch, first, graph, random_graph, star
 from tests.waits import count_waits
 
@@ -37,7 +36,7 @@ def on_device(request, monkeypatch):
             if request.param == "cpu":
                 patch.setattr(sampler, "runs_triton", lambda device: True)
             loader = kind(copy.copy(data).to(request.param), *args, **options)
-        assert not isinstance(loader.attributes.sampler.backend, HostBackend)
+        assert loader.builder.sampler.backend.speculative
         return loader
 
     build.device = request.param

@@ -145,7 +145,7 @@ def test_all_edges_are_the_default_pairs(form):
         seen += batch.input_id.tolist()
     assert sorted(seen) == label.tolist()
     if form == "sorted":
-        assert loader.link_sampler.backend.graph.src is data.adjacency.src
+        assert loader.link_sampler.graph.src is data.adjacency.src
 
 
 @pytest.mark.parametrize("neg_sampling", [None, "binary", "triplet"])

@@ -5,11 +5,14 @@ import pytest
 import torch
 from torch_geometric.sampler import NegativeSampling
 
+from pyg_sage.kernels.cpu.random import alias_table
 from pyg_sage.sampling import LinkNeighborLoader, negatives
-from pyg_sage.sampling.weights import NodeDistribution
 from tests.sampling.graphs import assert_frequencies, first, graph, pairs_of, random_graph
 
 CLIQUE = list(itertools.permutations(range(4), 2))
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:a batch of", "ignore:src_weight")
 
 
 def negative_pairs(data, pairs, mode, amount=1, shared=0, **weights):
@@ -31,11 +34,12 @@ def test_only_the_missing_pair_of_a_clique_is_drawn():
     assert set(pairs) == {(1, 3), (3, 1)} and all(mask)
 
 
-@pytest.mark.parametrize("tries", [1, 64])  # With one try, the exact draw does much of the work.
+@pytest.mark.parametrize("tries", [2, 64])  # With two tries, the exact draw does much work.
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("mode", ["binary", "triplet"])
 def test_allowed_pairs_are_drawn_in_proportion(monkeypatch, tries, weighted, mode):
     monkeypatch.setattr(negatives, "_TRIES", tries)
+    monkeypatch.setattr(negatives, "_FIRST_TRIES", 1)
     edges, supervision = [(0, 1), (0, 1), (1, 0), (2, 3), (4, 0), (3, 3)], [(0, 2), (3, 4)]
     src, dst = ([3.0, 1, 0, 2, 5], [1.0, 6, 2, 4, 0.5]) if weighted else ([1] * 5, [1] * 5)
     weights = {"src_weight": torch.tensor(src), "dst_weight": torch.tensor(dst)} if weighted else {}
@@ -80,7 +84,7 @@ def test_shared_negatives_are_masked(count):
 def test_weights_past_the_limit_of_torch_multinomial():
     weight = torch.zeros(2**24 + 3)
     weight[[5, 2**24 + 1, 2**24 + 2]] = torch.tensor([1.0, 2.0, 5.0])
-    distribution = NodeDistribution(weight, len(weight), "weight", torch.device("cpu"))
+    distribution = alias_table(weight.double(), len(weight), "cpu").pick
     nodes, counts = distribution(torch.rand(9_000, dtype=torch.float64)).unique(return_counts=True)
     assert nodes.tolist() == [5, 2**24 + 1, 2**24 + 2]
     assert_frequencies(counts, [1, 2, 5])

@@ -12,7 +12,7 @@ from torch_geometric.nn import GraphSAGE
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from pyg_sage.graph import CompressedData, Graph
-from pyg_sage.sampling import NeighborLoader, base
+from pyg_sage.sampling import NeighborLoader, requests
 from tests.sampling.graphs import (
     assert_frequencies,
     assert_same,
@@ -123,7 +123,7 @@ def test_forms_of_one_graph_give_the_same_batches(form):
 def test_a_compressed_graph_is_used_as_it_is():
     adjacency = Graph.of(random_graph())
     loader = NeighborLoader(CompressedData(adjacency=adjacency), [2], batch_size=60)
-    assert loader.node_sampler.backend.graph.src is adjacency.src
+    assert loader.node_sampler.graph.src is adjacency.src
     assert first(loader).num_nodes == 60
 
 
@@ -265,7 +265,7 @@ def test_iterators_do_not_disturb_each_other():
 @pytest.mark.parametrize("stored", [0, 1000])
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_shuffling_visits_each_seed_once(monkeypatch, stored, drop_last):
-    monkeypatch.setattr(base, "_MAX_STORED_SHUFFLE", stored)
+    monkeypatch.setattr(requests, "_MAX_STORED_SHUFFLE", stored)
     loader = NeighborLoader(random_graph(), [1], batch_size=7, shuffle=True, drop_last=drop_last)
     one, two = (torch.cat([batch.input_id for batch in loader]).tolist() for _ in range(2))
     assert len(set(one)) == len(one) == (56 if drop_last else 60) and one != two

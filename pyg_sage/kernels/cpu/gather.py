@@ -8,11 +8,14 @@ import torch
 from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
+from pyg_sage._compat import shared_storage
 from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
 from pyg_sage.kernels.pool import empty
 from pyg_sage.kernels.threads import parallel
 
+_SMALL_BYTES = 1 << 18
 _CACHED_BYTES = 16 << 20  # A source this small stays in the cache, and needs no loading ahead.
 _LINE = 64
 _LINES_AHEAD = 64
@@ -52,23 +55,32 @@ def _gather(lo: int, hi: int, source: Array, width: int, index: Array, out: Arra
         _copy(out, i * width, source, index[i] * width, width)
 
 
-def gather_rows(source: Tensor, index: Tensor, out: Tensor) -> Tensor:
-    """`out[:] = source[index]`, for contiguous CPU tensors and an int64 index that is in range."""
-    n = index.numel()
+def gather_rows(source: Tensor, index: Tensor) -> Tensor:
+    """`source[index]`, for a dense tensor and an int64 index that is in range."""
+    n, shape = index.numel(), source.shape
+    size = source.nbytes // (shape[0] or 1) * n
+    plain = size > _SMALL_BYTES and type(source) is Tensor and not source.requires_grad
+    if not (plain and source.is_cpu and source.is_contiguous()):
+        return source.index_select(0, index)
+    if get_worker_info() is None:
+        out = empty(n, *shape[1:], dtype=source.dtype)
+    else:  # In memory that the parent can map.
+        out = source.new_empty(0).set_(shared_storage(size)).view(n, *shape[1:])
     if source.nbytes < _CACHED_BYTES:
         return torch.index_select(source, 0, index, out=out)
-    if n:
-        arrays = _bytes(source), out.nbytes // n, array(index), _bytes(out)
-        parallel(_gather, n, 8 * n + out.nbytes // 8, *arrays)
+    parallel(_gather, n, 8 * n + size // 8, _bytes(source), size // n, array(index), _bytes(out))
     return out
 
 
 @kernel
-def _row_offsets(ptr: Array, index: Array, offsets: Array) -> None:
+def _row_offsets(ptr: Array, index: Array, entries: int, offsets: Array) -> None:
     offsets[0] = 0
     for i in range(len(index)):
         prefetch(ptr, index[min(i + 32, len(index) - 1)])
-        offsets[i + 1] = offsets[i] + ptr[index[i] + 1] - ptr[index[i]]
+        row = index[i]
+        if row + 1 >= len(ptr) or not 0 <= ptr[row] <= ptr[row + 1] <= entries:
+            raise ValueError("a CSR attribute's row pointers must ascend within its entries")
+        offsets[i + 1] = offsets[i] + ptr[row + 1] - ptr[row]
 
 
 @kernel
@@ -88,7 +100,7 @@ def gather_csr_rows(source: Tensor, index: Tensor) -> Tensor:
     n = index.numel()
     if source.is_cpu and not source.requires_grad:
         starts, rows, bounds = array(ptr), array(index), np.empty(n + 1, np.int64)
-        _row_offsets(starts, rows, bounds)
+        _row_offsets(starts, rows, min(part.size(0) for part in parts), bounds)
         offsets, total = torch.from_numpy(bounds), int(bounds[-1])
         for i, part in enumerate(parts):
             parts[i] = out = empty(total, *part.shape[1:], dtype=part.dtype)

@@ -5,12 +5,14 @@ Unsigned indices spare the hot loops Numba's handling of negative ones.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from pyg_sage.kernels.cpu.random import stream, uniform
-from pyg_sage.kernels.cpu.runtime import Array, inline, kernel, prefetch
+from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
 from pyg_sage.kernels.cpu.search import bisect, find
 from pyg_sage.kernels.pool import empty_array
 from pyg_sage.kernels.threads import parallel
@@ -21,12 +23,21 @@ _AHEAD = 128
 class Gaps(NamedTuple):
     """Runs of hidden edges, in order. No run crosses from one node's edges to the next's."""
 
-    start: Array  #: Each run's position in the graph.
-    visible: Array  #: The number of visible edges before it.
-    hidden: Array  #: The number of hidden edges before it, and last, their total.
+    start: Any  #: Each run's position in the graph.
+    visible: Any  #: The number of visible edges before it.
+    hidden: Any  #: The number of hidden edges before it, and last, their total.
 
 
-NO_GAPS = Gaps(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(1, np.int64))
+class Hop(NamedTuple):
+    """Edges into consecutive rows of a batch: the i-th row's are `offsets[i] : offsets[i + 1]`."""
+
+    offsets: Array
+    sources: Array  #: int32 nodes, which `RowTable.add` turns into rows.
+    ids: Array  #: int64 edge ids.
+
+
+_NO_GAPS = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(1, np.int64)
+_NO_IDS = np.empty(0, np.int32)
 
 
 @kernel
@@ -38,20 +49,10 @@ def _merge_runs(start: Array, stop: Array, hidden: Array) -> None:
         stop[i] = start[i] - hidden[i]
 
 
-def gaps_of(ptr: Array, src: Array, pairs: Array) -> Gaps:
-    """The runs of the edges that join the [2, n] `pairs`, in a graph with sorted rows."""
-    spans = find(ptr, src, pairs[0], pairs[1])
-    spans.sort()
-    gaps = Gaps(spans[0], spans[1], np.empty(pairs.shape[1] + 1, np.int64))
-    _merge_runs(*gaps)
-    return gaps
-
-
 @kernel
-def _plan(
-    nodes: Array, ptr: Array, fanout: int, replace: bool, start: Array, hidden: Array, out: Array
-) -> None:
-    first, degree, offsets = out[0], out[1], out[2]
+def _plan(nodes: Array, ptr: Array, fanout: int, replace: bool, gaps: tuple, out: Array) -> int:
+    """Lists each node's first visible edge, visible degree and offset; returns the hop's size."""
+    (start, _, hidden), first, degree, offsets = gaps, out[0], out[1], out[2]
     total = 0
     for i in range(len(nodes)):
         prefetch(ptr, nodes[min(i + _AHEAD, len(nodes) - 1)])
@@ -63,19 +64,29 @@ def _plan(
         takes_all = fanout < 0 or hi == lo or (hi - lo < fanout and not replace)
         total += hi - lo if takes_all else fanout
     degree[-1], offsets[-1] = 0, total
-
-
-@inline
-def _largest(values: Array, lo: int, hi: int) -> int:
-    largest = 0
-    for i in range(lo, hi):
-        largest = max(largest, values[i])
-    return largest
+    return total
 
 
 @kernel
-def _draw(lo: int, hi: int, plan: Array, key: int, row: int, replace: bool, out: Array) -> None:
-    taken = np.zeros(_largest(plan[1], lo, hi) // 64 + 1, np.int64)
+def _resolve(graph: tuple, gaps: tuple, sources: Array, ids: Array) -> None:
+    """Turns positions among the visible edges, in `ids`, into those edges' sources and ids."""
+    (src, edge_id), (_, visible, hidden) = graph, gaps
+    if len(visible):
+        for e in range(len(ids)):
+            ids[e] += hidden[bisect(visible, ids[e] + 1, 0, len(visible))]
+    for e in range(len(ids)):
+        ahead, position = ids[np.uint64(min(e + _AHEAD, len(ids) - 1))], np.uint64(ids[e])
+        prefetch(src, ahead)
+        sources[e] = src[position]
+        if len(edge_id):
+            prefetch(edge_id, ahead)
+            ids[e] = edge_id[position]
+
+
+@kernel
+def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
+    plan, key, row, replace, sources, out = job
+    taken = np.zeros(plan[1, lo : hi + 1].max() // 64 + 1, np.int64)
     for i in range(lo, hi):
         first, degree, at = plan[0, i], plan[1, i], plan[2, i]
         count, state = plan[2, i + 1] - at, stream(key, row + i)
@@ -94,6 +105,7 @@ def _draw(lo: int, hi: int, plan: Array, key: int, row: int, replace: bool, out:
                 out[np.uint64(at + j)] = first + pick
             for j in range(count):
                 taken[np.uint64((out[np.uint64(at + j)] - first) >> 6)] = 0
+    _resolve(graph, gaps, sources[plan[2, lo] : plan[2, hi]], out[plan[2, lo] : plan[2, hi]])
 
 
 @kernel
@@ -138,19 +150,9 @@ def _race(weight: Array, count: int, state: np.uint64, times: Array, picks: Arra
 
 
 @kernel
-def _draw_weighted(
-    lo: int,
-    hi: int,
-    plan: Array,
-    key: int,
-    row: int,
-    replace: bool,
-    out: Array,
-    weight: Array,
-    visible: Array,
-    hidden: Array,
-) -> None:
-    largest = _largest(plan[1], lo, hi)
+def _draw_weighted(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple, weight: Array) -> None:
+    (plan, key, row, replace, sources, out), (_, visible, hidden) = job, gaps
+    largest = plan[1, lo : hi + 1].max()
     own, scratch = np.empty(largest, weight.dtype), np.empty(largest, np.float64)
     picks = np.empty(largest, np.int64)
     for i in range(lo, hi):
@@ -180,102 +182,109 @@ def _draw_weighted(
             _race(weights, count, state, scratch, picks)
             for j in range(count):
                 out[at + j] = first + picks[j]
+    _resolve(graph, gaps, sources[plan[2, lo] : plan[2, hi]], out[plan[2, lo] : plan[2, hi]])
 
 
 @kernel
-def _resolve(
-    lo: int,
-    hi: int,
-    edges: Array,
-    visible: Array,
-    hidden: Array,
-    src: Array,
-    edge_id: Array,
-    neighbors: Array,
-) -> None:
-    edges, neighbors = edges[lo:hi], neighbors[lo:hi]
-    if len(visible):
-        for e in range(len(edges)):
-            edges[e] += hidden[bisect(visible, edges[e] + 1, 0, len(visible))]
-    for e in range(len(edges)):
-        ahead, position = edges[np.uint64(min(e + _AHEAD, len(edges) - 1))], np.uint64(edges[e])
-        prefetch(src, ahead)
-        neighbors[e] = src[position]
-        if len(edge_id):
-            prefetch(edge_id, ahead)
-            edges[e] = edge_id[position]
-
-
-class Block(NamedTuple):
-    """Edges into consecutive rows of a batch: the i-th row's are `offsets[i] : offsets[i + 1]`."""
-
-    offsets: Array
-    neighbors: Array  #: int32 sources.
-    edges: Array  #: int64 edge ids.
-
-
-def draw(
-    ptr: Array,
-    src: Array,
-    edge_id: Array,
-    weight: Array | None,
-    gaps: Gaps,
-    nodes: Array,
-    fanout: int,
-    replace: bool,
-    key: int,
-    row: int,
-) -> Block:
-    """Draws up to `fanout` visible in-edges of each node, or all for -1.
-
-    `nodes[i]` uses the key's stream `row + i`. Weights must be positive. An empty `edge_id`
-    makes each edge's position its id.
-    """
-    plan = empty_array(3 * len(nodes) + 3, np.int64).reshape(3, -1)
-    _plan(nodes, ptr, fanout, replace, gaps.start, gaps.hidden, plan)
-    total = int(plan[2, -1])
-    edges, neighbors = empty_array(total, np.int64), empty_array(total, np.int32)
-    common = plan, key, row, replace and fanout >= 0, edges
-    if weight is None:
-        parallel(_draw, len(nodes), 8 * total, *common)
-    else:
-        parallel(_draw_weighted, len(nodes), 50 * total, *common, weight, *gaps[1:])
-    return resolve(Block(plan[2], neighbors, edges), src, edge_id, gaps)
-
-
-def resolve(block: Block, src: Array, edge_id: Array, gaps: Gaps = NO_GAPS) -> Block:
-    """Completes a block whose `edges` hold positions among the visible edges."""
-    count = len(block.edges)
-    parallel(_resolve, count, 8 * count, block.edges, *gaps[1:], src, edge_id, block.neighbors)
-    return block
-
-
-@kernel
-def _write(
-    lo: int,
-    hi: int,
-    offsets: Array,
-    neighbors: Array,
-    edges: Array,
-    row: int,
-    at: int,
-    out: Array,
-    out_edges: Array,
-) -> None:
+def _write(lo: int, hi: int, hop: tuple, row: int, at: int, out: Array, out_ids: Array) -> None:
+    offsets = hop[0]
     start, stop = offsets[lo], offsets[hi]
-    neighbors, edges = neighbors[start:stop], edges[start:stop]
-    sources, ids = out[0, at + start :], out_edges[at + start :]
+    sources, ids = hop[1][start:stop], hop[2][start:stop]
+    to_sources, to_ids = out[0, at + start :], out_ids[at + start :]
     for e in range(stop - start):
-        sources[e], ids[e] = neighbors[e], edges[e]
+        to_sources[e], to_ids[e] = sources[e], ids[e]
     for i in range(lo, hi):
         for e in range(at + offsets[i], at + offsets[i + 1]):
             out[1, np.uint64(e)] = row + i
 
 
-def join(blocks: list[Block], edge_index: Array, edges: Array) -> None:
-    """Writes blocks, whose rows follow on from each other, as an `edge_index` and its edge ids."""
-    row = at = 0
-    for block in blocks:
-        rows, count = len(block.offsets) - 1, len(block.edges)
-        parallel(_write, rows, 3 * count, *block, row, at, edge_index, edges)
-        row, at = row + rows, at + count
+@kernel
+def _among(lo: int, hi: int, job: tuple, graph: tuple, sources: Array, ids: Array) -> None:
+    """Counts each node's edges from members; given room for them, lists them."""
+    (nodes, ptr, member, offsets, no_gaps), src = job, graph[0]
+    for i in range(lo, hi):
+        prefetch(ptr, nodes[min(i + 8, hi - 1)])
+        prefetch(src, ptr[nodes[min(i + 4, hi - 1)]])
+        start = ptr[nodes[i]]
+        neighbors = src[start : ptr[nodes[i] + 1]]
+        if len(ids):
+            at, e = offsets[i], 0
+            while at < offsets[i + 1]:
+                ids[at] = start + e
+                at += member[np.uint32(neighbors[e])]
+                e += 1
+        else:
+            count = 0
+            for node in neighbors:
+                count += member[np.uint32(node)]
+            offsets[i + 1] = count
+    _resolve(graph, no_gaps, sources[offsets[lo] : offsets[hi]], ids[offsets[lo] : offsets[hi]])
+
+
+class Edges:
+    """A graph's edges, grouped by destination. Without `edge_id`, an edge's position is its id."""
+
+    def __init__(self, ptr: Tensor, src: Tensor, edge_id: Tensor | None) -> None:
+        self.ptr, self.src = ptr.contiguous(), src.contiguous()
+        self.edge_id = None if edge_id is None else edge_id.contiguous()
+
+    def _arrays(self) -> tuple[Array, Array]:
+        """Views that cannot be kept: starting a worker may move a tensor's memory."""
+        return self.src.numpy(), _NO_IDS if self.edge_id is None else self.edge_id.numpy()
+
+    def hide(self, pairs: Tensor) -> Gaps:
+        """The runs of the edges that join the [2, n] `pairs`. Rows must be sorted."""
+        spans = find(self.ptr, self.src, *pairs.unbind()).numpy()
+        spans.sort()
+        gaps = Gaps(spans[0], spans[1], np.empty(spans.shape[1] + 1, np.int64))
+        _merge_runs(*gaps)
+        return gaps
+
+    def draw(
+        self,
+        nodes: Array,
+        fanout: int,
+        replace: bool,
+        key: int,
+        row: int,
+        gaps: Gaps | None,
+        weight: Tensor | None = None,
+    ) -> Hop:
+        """Up to `fanout` visible in-edges of each node, or all for -1. Weights must be positive.
+
+        `nodes[i]` is the batch's row `row + i`, and uses the key's stream of that number.
+        """
+        count, runs = len(nodes), _NO_GAPS if gaps is None else tuple(gaps)
+        plan = empty_array(3 * count + 3, np.int64).reshape(3, -1)
+        size = _plan(nodes, self.ptr.numpy(), fanout, replace, runs, plan)
+        sources, ids = empty_array(size, np.int32), empty_array(size, np.int64)
+        args = (plan, key, row, replace and fanout >= 0, sources, ids), self._arrays(), runs
+        if weight is None:
+            parallel(_draw, count, 8 * size, *args)
+        else:
+            parallel(_draw_weighted, count, 50 * size, *args, array(weight))
+        return Hop(plan[2], sources, ids)
+
+    def among(self, nodes: Array) -> Hop:
+        """Every edge between two of the nodes."""
+        member = np.zeros(len(self.ptr) - 1, np.uint8)
+        member[nodes] = 1
+        offsets = np.zeros(len(nodes) + 1, np.int64)
+        job = nodes, self.ptr.numpy(), member, offsets, _NO_GAPS
+        scan = _among, len(nodes), 100 * len(nodes), job, self._arrays()
+        parallel(*scan, np.empty(0, np.int32), np.empty(0, np.int64))
+        size = offsets.cumsum(out=offsets)[-1]
+        hop = Hop(offsets, np.empty(size, np.int32), np.empty(size, np.int64))
+        if size:
+            parallel(*scan, hop.sources, hop.ids)
+        return hop
+
+    def join(self, hops: list[Hop]) -> tuple[Tensor, Tensor]:
+        """Relabelled hops, whose rows follow on from each other, as an `edge_index` and its ids."""
+        size, row, at = sum([len(hop.ids) for hop in hops]), 0, 0
+        ends, ids = empty_array(2 * size, np.int64).reshape(2, -1), empty_array(size, np.int64)
+        for hop in hops:
+            rows, count = len(hop.offsets) - 1, len(hop.ids)
+            parallel(_write, rows, 3 * count, tuple(hop), row, at, ends, ids)
+            row, at = row + rows, at + count
+        return torch.from_numpy(ends), torch.from_numpy(ids)

@@ -1,5 +1,7 @@
 """Counter-based random numbers: a draw depends on its key, row and number, and on nothing else."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -66,22 +68,38 @@ def permutation_slice(key: int, n: int, start: int, stop: int) -> Array:
 
 
 @kernel
-def _pair_up(share: Array, alias: Array, small: Array, large: Array) -> None:
+def _pair_up(keep: Array, alias: Array, small: Array, large: Array) -> None:
     donor = 0
     for i in small:
         while True:
             alias[i] = large[donor]
-            share[large[donor]] -= 1.0 - share[i]
-            if share[large[donor]] >= 1.0 or donor == len(large) - 1:
+            keep[large[donor]] -= 1.0 - keep[i]
+            if keep[large[donor]] >= 1.0 or donor == len(large) - 1:
                 break
             i = large[donor]  # It gave more than it could spare, so the next one tops it up.
             donor += 1
 
 
-def alias_table(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Walker's table for float64 weights: slot i gives i with chance `share[i]`, or `alias[i]`."""
-    share = array(weight / weight.mean())
-    is_large = share >= min(1.0, share.max())
-    alias = np.arange(len(share), dtype=np.int32)
-    _pair_up(share, alias, np.flatnonzero(~is_large), np.flatnonzero(is_large))
-    return torch.from_numpy(share), torch.from_numpy(alias)
+class AliasTable(NamedTuple):
+    """Walker's table: slot i gives i with chance `keep[i]`, else `alias[i]`. Empty if uniform."""
+
+    keep: Tensor
+    alias: Tensor
+    size: int
+
+    def pick(self, chance: Tensor) -> Tensor:
+        """Turns uniform numbers into draws, in O(1) each."""
+        scaled = chance * self.size
+        slot = scaled.long()
+        if self.keep.numel() == 0:
+            return slot
+        return torch.where(scaled.frac_() < self.keep.take(slot), slot, self.alias.take(slot))
+
+
+def alias_table(weight: Tensor | None, size: int, device: torch.device) -> AliasTable:
+    """The table for `size` float64 weights on the CPU, or for equal chances."""
+    keep = np.empty(0) if weight is None else array(weight / weight.mean())
+    is_large = keep >= min(1.0, keep.max(initial=0))
+    alias = np.arange(len(keep), dtype=np.int32)
+    _pair_up(keep, alias, np.flatnonzero(~is_large), np.flatnonzero(is_large))
+    return AliasTable(torch.from_numpy(keep).to(device), torch.from_numpy(alias).to(device), size)

@@ -1,9 +1,11 @@
 """Draws pairs of nodes that are neither edges nor self pairs, by rejection, on the CPU."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from pyg_sage.kernels.cpu.random import stream, uniform
-from pyg_sage.kernels.cpu.runtime import Array, inline, kernel
+from pyg_sage.kernels.cpu.random import AliasTable, stream, uniform
+from pyg_sage.kernels.cpu.runtime import Array, array, inline, kernel
 from pyg_sage.kernels.cpu.search import bisect
 from pyg_sage.kernels.threads import parallel
 
@@ -12,9 +14,9 @@ Pair = tuple[Array, Array]
 
 @inline
 def _node(chance: float, num_nodes: int, table: Pair) -> int:
-    (share, alias), scaled = table, chance * num_nodes
+    (keep, alias), scaled = table, chance * num_nodes
     slot = int(scaled)
-    return slot if len(share) == 0 or scaled - slot < share[slot] else int(alias[slot])
+    return slot if len(keep) == 0 or scaled - slot < keep[slot] else int(alias[slot])
 
 
 @kernel
@@ -25,40 +27,39 @@ def _has_edge(graph: Pair, u: int, v: int) -> bool:
 
 
 @kernel
-def _reject(
-    lo: int,
-    hi: int,
-    key: int,
-    tries: int,
-    graphs: tuple[Pair, Pair],
-    tables: tuple[Pair, Pair],
-    given: Array,
-    out: Array,
-    allowed: Array,
-) -> None:
-    n = len(graphs[0][0]) - 1
-    for slot in range(lo, hi):
-        for attempt in range(tries):
-            v = _node(uniform(stream(key, slot), attempt), n, tables[1])
+def _reject(lo: int, hi: int, key: int, tries: tuple, inputs: tuple, out: Array, ok: Array) -> None:
+    graph, pairs, sources, targets, given, slots = inputs
+    n = len(graph[0]) - 1
+    for i in range(lo, hi):
+        for attempt in range(tries[0], tries[1]):
+            v = _node(uniform(stream(key, slots[i]), attempt), n, targets)
             if len(given):
-                u = given[slot]
+                u = given[slots[i]]
             else:
-                u = _node(uniform(stream(key + 1, slot), attempt), n, tables[0])
-            out[0, slot], out[1, slot] = u, v
-            allowed[slot] = not (u == v or _has_edge(graphs[0], u, v) or _has_edge(graphs[1], u, v))
-            if allowed[slot]:
+                u = _node(uniform(stream(key + 1, slots[i]), attempt), n, sources)
+            out[0, i], out[1, i] = u, v
+            ok[i] = not (u == v or _has_edge(graph, u, v) or _has_edge(pairs, u, v))
+            if ok[i]:
                 break
 
 
 def reject(
-    graphs: list[Pair], tables: tuple[Pair, Pair], given: Array, count: int, key: int, tries: int
-) -> tuple[Array, Array]:
-    """Each slot's first allowed pair, or else its last try, as [2, count]; and which are allowed.
+    graphs: list[tuple[Tensor, Tensor]],
+    ends: tuple[AliasTable, AliasTable],
+    given: Tensor | None,
+    slots: Tensor,
+    key: int,
+    tries: range,
+) -> list[Tensor]:
+    """Each slot's first allowed source and destination, or else its last; and which are allowed.
 
-    `graphs` holds one or two `(ptr, src)` with sorted rows. `tables` holds the alias tables of
-    sources and destinations, empty for uniform draws. Sources are drawn if `given` is empty.
+    `graphs` holds one or two `(ptr, src)` with sorted rows. Sources are drawn unless `given`.
     """
-    out, allowed = np.empty((2, count), np.int64), np.empty(count, np.bool_)
-    both = graphs[0], graphs[-1]
-    parallel(_reject, count, 400 * count, key, tries, both, tables, given, out, allowed)
-    return out, allowed
+    count = slots.numel()
+    out, ok = np.empty((2, count), np.int64), np.empty(count, np.bool_)
+    edges = [(array(ptr), array(src)) for ptr, src in graphs]
+    tables = [(end.keep.numpy(), end.alias.numpy()) for end in ends]
+    sources = np.empty(0, np.int64) if given is None else array(given)
+    inputs = edges[0], edges[-1], *tables, sources, slots.numpy()
+    parallel(_reject, count, 400 * count, key, (tries.start, tries.stop), inputs, out, ok)
+    return [torch.from_numpy(part) for part in (out[0], out[1], ok)]

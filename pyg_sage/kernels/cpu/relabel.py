@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from pyg_sage.kernels.cpu.neighbors import Block, resolve
-from pyg_sage.kernels.cpu.runtime import Array, kernel, mix64, prefetch
-from pyg_sage.kernels.threads import parallel
+from pyg_sage.kernels.cpu.neighbors import Hop
+from pyg_sage.kernels.cpu.runtime import Array, array, kernel, mix64, prefetch
+from pyg_sage.kernels.pool import empty_array
 
 _AHEAD = 256
 
@@ -31,46 +33,7 @@ def _relabel(neighbors: Array, table: Array, base: int, size: int, fresh: Array)
     return count
 
 
-@kernel
-def _among(
-    lo: int,
-    hi: int,
-    nodes: Array,
-    ptr: Array,
-    src: Array,
-    member: Array,
-    offsets: Array,
-    positions: Array,
-) -> None:
-    """Counts each node's edges from members; given room for their positions, lists them."""
-    for i in range(lo, hi):
-        prefetch(ptr, nodes[min(i + 8, hi - 1)])
-        prefetch(src, ptr[nodes[min(i + 4, hi - 1)]])
-        start = ptr[nodes[i]]
-        sources = src[start : ptr[nodes[i] + 1]]
-        if len(positions):
-            at, e = offsets[i], 0
-            while at < offsets[i + 1]:
-                positions[at] = start + e
-                at += member[np.uint32(sources[e])]
-                e += 1
-        else:
-            count = 0
-            for node in sources:
-                count += member[np.uint32(node)]
-            offsets[i + 1] = count
-
-
-def _with_room(values: Array, used: int, room: int) -> Array:
-    """An array with the first `used` values, and at least `room` entries after them."""
-    if used + room <= len(values):
-        return values
-    grown = np.empty((used + room) * 9 // 8, values.dtype)
-    grown[:used] = values[:used]
-    return grown
-
-
-class Labels:
+class RowTable:
     """A table from nodes to rows that serves one batch at a time.
 
     An entry counts from `base`, which moves past every batch, so no batch pays to clear it.
@@ -80,42 +43,51 @@ class Labels:
         self.table = np.zeros(num_nodes, np.uint32)
         self.nodes = np.empty(0, np.int64)  #: Each row's node, in the first `size` entries.
         self.base, self.size = 1, 0
+        self.nodes_per_hop: list[int] = []
 
-    def start(self, seeds: Array) -> None:
-        """Begins a batch. Every seed has a row, and edges from a repeated one leave its first."""
-        self.base, self.size = self.base + self.size, 0
-        self.nodes = _with_room(self.nodes, 0, len(seeds))
-        self.nodes[: len(seeds)], self.size = seeds, len(seeds)
-        if self.base + len(seeds) + len(self.table) >= 2**32:
+    def _room(self, count: int) -> Array:
+        """At least `count` entries of `nodes` after those in use."""
+        if self.size + count > len(self.nodes):
+            old, self.nodes = self.nodes, np.empty((self.size + count) * 9 // 8, np.int64)
+            self.nodes[: self.size] = old[: self.size]
+        return self.nodes[self.size :]
+
+    def start(self, seeds: Tensor, merge: bool) -> Array:
+        """Begins a batch, and returns its first rows: the seeds, or the distinct ones ascending.
+
+        Edges from a repeated seed leave its first row.
+        """
+        self.base, self.size, self.nodes_per_hop = self.base + self.size, 0, []
+        if self.base + seeds.numel() + len(self.table) >= 2**32:
             self.table[:], self.base = 0, 1
-        _enter(seeds, self.table, self.base)
+        if merge:
+            return self._add(np.sort(array(seeds).astype(np.int32)))
+        nodes = array(seeds)
+        self._room(len(nodes))[: len(nodes)] = nodes
+        _enter(nodes, self.table, self.base)
+        self.size, self.nodes_per_hop = len(nodes), [len(nodes)]
+        return nodes
 
-    def rows(self, nodes: Array) -> Array:
+    def rows(self, nodes: Tensor) -> Tensor:
         """The rows of nodes that are in the batch."""
-        return np.subtract(self.table[nodes], self.base, dtype=np.int64)
+        return torch.from_numpy(np.subtract(self.table[array(nodes)], self.base, dtype=np.int64))
 
-    def add(self, block: Block) -> Array:
-        """Turns the block's neighbours into rows, in place; returns the nodes that are new."""
-        room = min(len(block.neighbors), len(self.table) + 1)
-        self.nodes = _with_room(self.nodes, self.size, room)
-        fresh = self.nodes[self.size :]
-        count = _relabel(block.neighbors, self.table, self.base, self.size, fresh)
+    def add(self, hop: Hop) -> tuple[Hop, Array]:
+        """The hop with rows for sources, and the nodes that are new."""
+        return hop, self._add(hop.sources)
+
+    def _add(self, nodes: Array) -> Array:
+        fresh = self._room(min(len(nodes), len(self.table) + 1))
+        count = _relabel(nodes, self.table, self.base, self.size, fresh)
         self.size += count
+        self.nodes_per_hop.append(count)
         return fresh[:count]
 
-    def induced(self, nodes: Array, ptr: Array, src: Array, edge_id: Array) -> Block:
-        """Every edge among the batch's nodes, already relabelled."""
-        member = np.zeros(len(self.table), np.uint8)
-        member[nodes] = 1
-        offsets = np.zeros(len(nodes) + 1, np.int64)
-        scan = _among, len(nodes), 100 * len(nodes), nodes, ptr, src, member, offsets
-        parallel(*scan, np.empty(0, np.int64))
-        edges = np.empty(offsets.cumsum(out=offsets)[-1], np.int64)
-        if len(edges):
-            parallel(*scan, edges)
-        block = resolve(Block(offsets, np.empty(len(edges), np.int32), edges), src, edge_id)
-        self.add(block)
-        return block
+    def finish(self) -> tuple[Tensor, None]:
+        """Each row's node."""
+        nodes = empty_array(self.size, np.int64)
+        nodes[:] = self.nodes[: self.size]
+        return torch.from_numpy(nodes), None
 
 
 @kernel
@@ -144,22 +116,26 @@ def _relabel_trees(offsets: Array, neighbors: Array, keys: Array, size: int, slo
     return size
 
 
-class TreeLabels:
-    """Like `Labels`, but each seed grows a tree of its own, with its own copies of nodes."""
+class TreeTable:
+    """Like `RowTable`, but each seed grows a tree of its own, with its own copies of nodes."""
 
-    def start(self, seeds: Array) -> None:
-        """Begins a batch."""
-        self.keys = np.arange(len(seeds)) << 32 | seeds
+    def start(self, seeds: Tensor, merge: bool) -> Array:
+        self.keys, self.nodes_per_hop = np.arange(len(seeds)) << 32 | array(seeds), [len(seeds)]
+        return array(seeds)
 
-    def add(self, block: Block) -> Array:
-        """Turns the block's neighbours into rows, in place; returns the nodes that are new."""
+    def rows(self, seeds: Tensor) -> Tensor:
+        return torch.from_numpy(np.arange(len(seeds)))  # Trees are never merged.
+
+    def add(self, hop: Hop) -> tuple[Hop, Array]:
         size = len(self.keys)
-        keys = np.empty(size + len(block.neighbors), np.int64)
+        keys = np.empty(size + len(hop.sources), np.int64)
         keys[:size] = self.keys
         slots = np.zeros(1 << (2 * len(keys)).bit_length(), np.int32)
-        self.keys = keys[: _relabel_trees(block.offsets, block.neighbors, keys, size, slots)]
-        return self.keys[size:] & 0xFFFFFFFF
+        self.keys = keys[: _relabel_trees(hop.offsets, hop.sources, keys, size, slots)]
+        self.nodes_per_hop.append(len(self.keys) - size)
+        return hop, self.keys[size:] & 0xFFFFFFFF
 
-    def trees(self) -> Array:
-        """The seed that each row belongs to."""
-        return self.keys >> 32
+    def finish(self) -> tuple[Tensor, Tensor]:
+        """Each row's node, and the seed that it belongs to."""
+        nodes = np.bitwise_and(self.keys, 0xFFFFFFFF, out=empty_array(len(self.keys), np.int64))
+        return torch.from_numpy(nodes), torch.from_numpy(self.keys >> 32)

@@ -35,11 +35,11 @@ def _find(lo: int, hi: int, ptr: Array, src: Array, u: Array, v: Array, out: Arr
         out[0, i], out[1, i] = start, stop
 
 
-def find(ptr: Array, src: Array, u: Array, v: Array) -> Array:
+def find(ptr: Tensor, src: Tensor, u: Tensor, v: Tensor) -> Tensor:
     """Where the edges u[i]→v[i] start and stop in `src`, as [2, n]; equal if there are none."""
-    out = np.empty((2, len(u)), np.int64)
-    parallel(_find, len(u), 100 * out.size, ptr, src, u, v, out)
-    return out
+    out = np.empty((2, u.numel()), np.int64)
+    parallel(_find, u.numel(), 100 * out.size, *map(array, (ptr, src, u, v)), out)
+    return torch.from_numpy(out)
 
 
 @kernel

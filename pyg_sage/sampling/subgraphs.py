@@ -1,0 +1,40 @@
+"""The edges of a batch whose `subgraph_type` is not "directional", on the CPU."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_sage.graph import Graph
+from pyg_sage.kernels.cpu import csr
+from pyg_sage.kernels.cpu.neighbors import Edges
+from pyg_sage.kernels.cpu.relabel import RowTable
+from pyg_sage.kernels.cpu.runtime import array
+
+
+def induced(
+    graph: Graph, table: RowTable, nodes: Tensor, hidden: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The `edge_index` and ids of every edge among the table's `nodes` that is not hidden."""
+    edges = Edges(graph.ptr, graph.src, graph.edge_id)
+    edge_index, ids = edges.join([table.add(edges.among(array(nodes)))[0]])
+    if hidden is None:
+        return edge_index, ids
+    ends, (u, v) = array(edge_index), array(hidden)
+    src, dst = array(nodes)[ends[:, : ends[1].searchsorted(table.nodes_per_hop[0])]]  # Into seeds.
+    keys, banned = src << 32 | dst, np.sort(u << 32 | v)
+    kept = np.ones(len(ids), np.bool_)
+    kept[: len(keys)] = banned.take(banned.searchsorted(keys), mode="clip") != keys
+    return torch.from_numpy(ends.compress(kept, 1)), torch.from_numpy(array(ids)[kept])
+
+
+def bidirectional(edge_index: Tensor, ids: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """Each pair once in each direction. A reverse that was not drawn takes the drawn edge's id."""
+    ptr, grouped, order = csr.group_by(edge_index.flip(0).view(-1), edge_index.view(-1), num_nodes)
+    src, within = map(array, csr.sort_groups(ptr, grouped))
+    dst = np.repeat(np.arange(num_nodes), np.diff(array(ptr)))
+    is_first = np.ones(len(src), np.bool_)
+    is_first[1:] = (src[1:] != src[:-1]) | (dst[1:] != dst[:-1])
+    kept = is_first.nonzero()[0]
+    origin = within.take(kept) if order is None else array(order).take(within.take(kept))
+    ends = np.array([src.take(kept), dst.take(kept)])
+    return torch.from_numpy(ends), torch.from_numpy(array(ids).take(origin, mode="wrap"))
