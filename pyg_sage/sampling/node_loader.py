@@ -87,8 +87,8 @@ class NeighborLoader(NativeLoader, torch_geometric.loader.NeighborLoader):
         sampler, uncovered = choose_sampler(data, settings, directed, neighbor_sampler, kwargs)
         if isinstance(data, Data):
             n = data.num_nodes if uncovered else sampler.num_nodes
-            nodes = torch.arange(n, device="cpu") if input_nodes is None else input_nodes
-            input_nodes = mask_or_ids(nodes, n, "input_nodes")
+            chosen = None if input_nodes is None else mask_or_ids(input_nodes, n, "input_nodes")
+            input_nodes = torch.arange(n, device="cpu") if chosen is None else chosen
         if sampler is None:
             require_extension(uncovered)
         super().__init__(

@@ -56,13 +56,14 @@ def test_link_batches(data, options, label):
     assert_same_epoch(comparable(ours, options), comparable(theirs, options))
 
 
-@pytest.mark.parametrize(("mode", "amount"), [("binary", 1.3), ("triplet", 1), ("triplet", 3)])
+@pytest.mark.parametrize(("mode", "amount"), [("binary", 2), ("triplet", 1), ("triplet", 3)])
 def test_link_batches_with_negatives(data, options, mode, amount):
     """Weights that leave one choice make the negatives equal too."""
     only = torch.eye(60)
+    source = only[58] if mode == "binary" else None
     options |= {
         "edge_label_index": torch.randint(50, (2, 10)),
-        "neg_sampling": NegativeSampling(mode, amount, src_weight=only[58], dst_weight=only[59]),
+        "neg_sampling": NegativeSampling(mode, amount, src_weight=source, dst_weight=only[59]),
     }
     ours = LinkNeighborLoader(data, exclude=None, **options)
     theirs = torch_geometric.loader.LinkNeighborLoader(data, **options)

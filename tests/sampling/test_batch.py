@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_matrix
 from torch_geometric.data import Data
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import coalesce
 
 from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph.block import carried_blocks
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from tests.sampling.graphs import first, graph, random_graph
 
@@ -117,3 +119,33 @@ def test_adj_t_comes_back_in_its_own_form(layout, with_edge_index):
         data.edge_index = edge_index.flip(0)
         with pytest.raises(ValueError, match="different edges"):
             batch_of(data)
+
+
+@pytest.mark.parametrize("form", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr, csr_matrix])
+def test_a_node_by_node_matrix_is_cut_both_ways(form):
+    data, dense = random_graph(), torch.randn(60, 60).relu()
+    data.adj, data.ppr = dense, form(dense)
+    batch = batch_of(data)
+    got = torch.tensor(batch.ppr.toarray()) if form is csr_matrix else batch.ppr.to_dense()
+    assert torch.equal(got, dense[batch.n_id][:, batch.n_id]) and torch.equal(got, batch.adj)
+
+
+def test_pairs_and_lists_of_ids_are_passed_on_whole():
+    data = random_graph()
+    data.edge_label, data.train_idx = torch.arange(400), torch.randperm(60)
+    loader = NeighborLoader(data, [2], batch_size=5)
+    batch = first(loader)
+    assert torch.equal(batch.edge_label, batch.e_id) and batch.train_idx is data.train_idx
+    data.edge_label_index = torch.randint(60, (2, 400))
+    batch = first(loader)
+    assert batch.edge_label is data.edge_label and batch.edge_label_index is data.edge_label_index
+
+
+def test_only_an_untransformed_directional_batch_carries_its_blocks():
+    data = random_graph()
+    batch = batch_of(data)
+    blocks = carried_blocks(batch.to("cpu").edge_index)
+    assert blocks.nodes_per_hop == batch.num_sampled_nodes and blocks.edge_id is batch.e_id
+    assert blocks.edges_per_hop == batch.num_sampled_edges
+    for options in {"transform_sampler_output": lambda out: out}, {"subgraph_type": "induced"}:
+        assert carried_blocks(batch_of(data, **options).edge_index) is None

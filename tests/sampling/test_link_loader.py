@@ -8,7 +8,7 @@ from torch_geometric.sampler import NegativeSampling
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from pyg_sage.graph import CompressedData, Graph
-from pyg_sage.sampling import LinkNeighborLoader
+from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from tests.sampling.graphs import (
     assert_frequencies,
     assert_same_epoch,
@@ -20,6 +20,7 @@ from tests.sampling.graphs import (
     star,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:a batch of")
 TRIANGLE = [(0, 1), (0, 1), (1, 0), (1, 2), (2, 1), (0, 2), (2, 0)]
 TARGET = torch.tensor([[0], [1]])
 
@@ -176,6 +177,9 @@ def test_threads_and_workers_change_nothing(set_threads):
         ({"edge_label_index": torch.zeros(3, 2, dtype=torch.long)}, r"shape \[2, P\]"),
         ({"edge_label": torch.ones(2)}, "2 rows for 7 pairs"),
         ({"exclude": "both"}, "exclude must be"),
+        ({"neg_sampling": "triplet", "neg_sampling_ratio": 2}, "pass one of them"),
+        ({"neg_sampling": NegativeSampling("triplet", 2), "shared_negatives": 4}, "amount"),
+        ({"edge_label_time": torch.ones(7)}, "time_attr"),
         ({"shared_negatives": 4}, "needs neg_sampling='triplet'"),
         ({"shared_negatives": 4, "neg_sampling": "triplet", "disjoint": True}, "disjoint=False"),
         ({"shared_negatives": -1, "neg_sampling": "triplet"}, "must be a count"),
@@ -205,3 +209,24 @@ def test_pygs_sampler_is_never_used_without_the_exclusion_asked_for():
     else:
         with pytest.raises(ImportError, match="pyg-lib or torch-sparse"):
             LinkNeighborLoader(*arguments, exclude=None)
+
+
+@pytest.mark.parametrize("ratio", [0.5, 1, 1.3, 2])
+def test_both_ends_of_a_disjoint_pair_share_a_subgraph(ratio):
+    options = {"disjoint": True, "neg_sampling_ratio": ratio, "batch_size": 4}
+    batch = first(LinkNeighborLoader(random_graph(), [2], **options))
+    src, dst = batch.batch[batch.edge_label_index].tolist()
+    assert src == dst == [i % 4 for i in range(len(src))]
+
+
+def test_a_triplets_source_weights_are_not_passed_over_in_silence():
+    with pytest.warns(UserWarning, match="src_weight"):
+        negatives = NegativeSampling("triplet", src_weight=torch.ones(3))
+        LinkNeighborLoader(graph(TRIANGLE, 3), [2], neg_sampling=negatives)
+
+
+def test_a_node_loaders_sampler_serves_links():
+    data = graph(TRIANGLE[::-1], 3)
+    sampler = NeighborLoader(data, [-1, -1]).node_sampler
+    batch = first(LinkNeighborLoader(data, [-1, -1], TARGET, neighbor_sampler=sampler))
+    assert set(pairs_of(batch)) == set(TRIANGLE) - {(0, 1), (1, 0)}

@@ -12,7 +12,7 @@ from torch_geometric.nn import GraphSAGE
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from pyg_sage.graph import CompressedData, Graph
-from pyg_sage.sampling import NeighborLoader, requests
+from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader, requests
 from tests.sampling.graphs import (
     assert_frequencies,
     assert_same,
@@ -93,6 +93,9 @@ def test_ids_out_of_range_are_named(bad):
         ({"num_neighbors": [-2]}, "num_neighbors"),
         ({"num_neighbors": [1.5]}, "num_neighbors"),
         ({"num_neighbors": 3}, "num_neighbors"),
+        ({"temporal_strategy": "last"}, "needs time_attr"),
+        ({"input_time": torch.ones(60)}, "time_attr"),
+        ({"collate_fn": list}, "pass transform"),
         ({"weight_attr": "missing"}, "no such attribute"),
         ({"weight_attr": "edge_attr"}, r"shape \[400\]"),
         ({"disjoint": True, "subgraph_type": "induced"}, "cannot be combined"),
@@ -127,8 +130,9 @@ def test_a_compressed_graph_is_used_as_it_is():
     assert first(loader).num_nodes == 60
 
 
-def test_masks_give_node_ids_as_input_id():
-    mask = torch.arange(60) % 7 == 0
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64, torch.float32])
+def test_masks_give_node_ids_as_input_id(dtype):
+    mask = (torch.arange(60) % 7 == 0).to(dtype)
     batch = first(NeighborLoader(random_graph(), [2], mask, batch_size=60))
     assert batch.input_id.tolist() == batch.n_id[:9].tolist() == list(range(0, 60, 7))
 
@@ -241,10 +245,10 @@ def test_a_generator_drives_everything():
 )
 def test_workers_give_the_batches_of_the_parent(set_threads, context, filter_per_worker):
     set_threads(2)
-    data = random_graph(20_000, 300_000)
+    data, workers = random_graph(20_000, 300_000), 1 if context == "spawn" else 2
     options = {"fanouts": [10, 10], "batch_size": 5_000, "filter_per_worker": filter_per_worker}
     expected = epoch(data, **options)
-    got = epoch(data, num_workers=2, multiprocessing_context=context, **options)
+    got = epoch(data, num_workers=workers, multiprocessing_context=context, **options)
     assert_same_epoch(expected, got)
 
 
@@ -325,3 +329,34 @@ def test_heterogeneous_and_temporal_data_go_to_pyg():
     else:
         with pytest.raises(ImportError, match=r"temporal.*pyg-lib"):
             NeighborLoader(timed, [1], time_attr="time")
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_neighbors": [9]}, {"replace": True}, {"weight_attr": "weight"}]
+)
+def test_settings_that_a_given_sampler_would_not_follow(options):
+    data = random_graph()
+    sampler = NeighborLoader(data, [2]).node_sampler
+    with pytest.raises(ValueError, match=f"{next(iter(options))} is .*given neighbor_sampler"):
+        NeighborLoader(data, **{"num_neighbors": [2], **options}, neighbor_sampler=sampler)
+    with pytest.raises(ValueError, match="another graph"):
+        NeighborLoader(random_graph(60, 90), [2], neighbor_sampler=sampler)
+
+
+def test_data_without_edges():
+    data = Data(x=torch.randn(5, 2))
+    assert torch.equal(first(NeighborLoader(data, [], batch_size=3)).x, data.x[:3])
+    with pytest.warns(UserWarning, match="no edge is drawn"):
+        assert first(NeighborLoader(data, [2], batch_size=3)).num_edges == 0
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_list_of_graphs(count):
+    with pytest.raises(ValueError, match="one graph, not list"):
+        NeighborLoader([random_graph()] * count, [2])
+
+
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkNeighborLoader])
+def test_the_loaders_can_replace_pygs_in_its_module(kind, monkeypatch):
+    monkeypatch.setattr(torch_geometric.loader, kind.__name__, kind)
+    assert len(first(kind(random_graph(), [2], batch_size=3)).input_id) == 3

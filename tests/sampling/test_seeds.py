@@ -1,7 +1,8 @@
-"""Digests of seeded epochs, which must never change: a seed gives the same batches for good."""
+"""A seed gives the batches that it gave in the first release."""
 
 import zlib
 
+import pytest
 import torch
 from torch_geometric.sampler import NegativeSampling
 
@@ -26,3 +27,23 @@ def digest(links, **options):
             values = torch.as_tensor(batch[key])
             total = zlib.crc32(f"{key}{values.dtype}{values.tolist()}".encode(), total)
     return total
+
+
+@pytest.mark.parametrize(
+    ("links", "options", "expected"),
+    [
+        (False, {}, 2161000378),
+        (False, {"replace": True, "disjoint": True}, 238790797),
+        (False, {"weight_attr": "w", "subgraph_type": "induced"}, 2831130457),
+        (
+            False,
+            {"weight_attr": "w", "replace": True, "subgraph_type": "bidirectional"},
+            4247639605,
+        ),
+        (True, {"neg": ("binary", 1.5, True)}, 1059065333),
+        (True, {"neg": ("triplet", 2, False), "exclude": "self", "weight_attr": "w"}, 1165210893),
+        (True, {"neg": ("triplet", 1, True), "shared_negatives": 7, "exclude": None}, 1144552248),
+    ],
+)
+def test_seeded_epochs_never_change(links, options, expected):
+    assert digest(links, **options) == expected
