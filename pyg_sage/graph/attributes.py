@@ -50,7 +50,7 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
     on_edges = on_edges or "edge" in key or key == "e_id"
     sizes = {"edge": num_edges, "node": num_nodes}
     kinds: list[Any] = ["edge", "node"] if on_edges else ["node", "edge"]
-    required = {"x": "node", "edge_weight": "edge", "edge_attr": "edge"}.get(key)
+    required: Any = {"x": "node", "edge_weight": "edge", "edge_attr": "edge"}.get(key)
     if "edge_label" in key:
         kinds = ["edge"]
     is_array = isinstance(value, Tensor | np.ndarray)
@@ -89,7 +89,7 @@ def select(value: Any, index: Tensor, level: Level) -> Any:
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
         return torch.from_numpy(value) if numeric else value
     if hasattr(value, "tocsr"):  # SciPy.
-        value, index = value.tocsr(), index.cpu().numpy()
+        value, index = value.tocsr(), index.cpu()
     return value[:, index] if level.dim else value[index]
 
 

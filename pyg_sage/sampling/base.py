@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.data import BaseData
-from torch_geometric.sampler import BaseSampler, NumNeighbors
+from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
 from pyg_sage._compat import IndexSamplerMixin
@@ -36,7 +36,7 @@ class SamplerSettings(NamedTuple):
 
 def choose_sampler(
     data: Any, settings: SamplerSettings, directed: bool, given: Any, options: dict[str, Any]
-) -> tuple[BaseSampler | None, str | None]:
+) -> tuple[Any, str | None]:
     """The sampler, or None for PyG's own; and what our sampler does not cover here, if anything."""
     if not directed:
         warnings.warn("directed=False is deprecated; use subgraph_type='induced'", stacklevel=3)

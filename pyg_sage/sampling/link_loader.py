@@ -54,6 +54,8 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         ('reverse', tensor([1., 1., 0., 0.]))
     """
 
+    link_sampler: Any
+
     def __init__(
         self,
         data: Data | HeteroData | tuple[FeatureStore, GraphStore],
@@ -126,7 +128,9 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         if not uncovered:
             self.edge_label_index = edge_label_index
             self._check_settings()
-            are_edges = edge_label_index is None or edge_label_index is data.edge_index
+            are_edges = edge_label_index is None or edge_label_index is getattr(
+                data, "edge_index", None
+            )
             self._settle_exclusion(None if are_edges else pairs, edge_label)
             self._adopt(data, self.link_sampler)
             self._prepare(pairs, are_edges, both_ways=exclude in ("auto", "reverse"))

@@ -80,7 +80,7 @@ class NeighborSampler(BaseSampler):
         return {**vars(self), "_idle_tables": None, "_built_from": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._idle_tables: list[Any] = []
         self._built_from = {key: (value, _version(value)) for key, value in self._sources().items()}
 
@@ -102,7 +102,7 @@ class NeighborSampler(BaseSampler):
             return self
         other = copy.copy(self)
         other.graph = self.graph.sort_rows()
-        vars(other).pop("policy", None)
+        other.__dict__.pop("policy", None)
         return other
 
     def sample(
@@ -128,7 +128,7 @@ class NeighborSampler(BaseSampler):
         if self.subgraph_type == SubgraphType.induced:
             ends, ids = subgraphs.induced(self.graph, table, nodes, hidden)
         elif self.subgraph_type == SubgraphType.bidirectional:
-            ends, ids = subgraphs.bidirectional(*policy.edges.join(hops), len(nodes))
+            ends, ids = subgraphs.bidirectional(len(nodes), *policy.edges.join(hops))
         else:
             ends, ids = policy.edges.join(hops)
             counts = table.nodes_per_hop, [len(hop.sources) for hop in hops]

@@ -27,7 +27,7 @@ def induced(
     return torch.from_numpy(ends.compress(kept, 1)), torch.from_numpy(array(ids)[kept])
 
 
-def bidirectional(edge_index: Tensor, ids: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+def bidirectional(num_nodes: int, edge_index: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     """Each pair once in each direction. A reverse that was not drawn takes the drawn edge's id."""
     ptr, grouped, order = csr.group_by(edge_index.flip(0).view(-1), edge_index.view(-1), num_nodes)
     src, within = map(array, csr.sort_groups(ptr, grouped))

@@ -127,3 +127,13 @@ def test_features_stay_where_they_are():
         assert batch.edge_index.is_cuda and batch.x.device == data.x.device
         assert torch.equal(batch.x.cpu().to_dense(), x[batch.n_id.cpu()])
     assert random_walk_pairs(Graph.of(data), 1, 2).is_cuda
+
+
+def test_the_estimator_weight_is_the_cpus_and_needs_no_wait(on_device):
+    data, weights = random_graph(), []
+    for loader in LinkNeighborLoader(data, [3, 2]), on_device(LinkNeighborLoader, data, [3, 2]):
+        torch.manual_seed(0)
+        batch = loader(range(20))
+        weights.append(loader.estimator_weight(batch).cpu())
+    assert torch.equal(*weights)
+    assert count_waits(lambda: loader.estimator_weight(batch), on_device.device) == 0

@@ -110,8 +110,8 @@ class RowTable:
         size = len(hop.positions) // 2 * 2 + 2  # Never 0, and even, which keeps each row aligned.
         drawn, labels, is_new, sources, nodes = count.new_empty((5, size)).unbind()
         sizes = count.new_empty(3)
-        args = table, hop.sources, hop.positions, count, drawn, bound
-        launch_over(claim_kernel, size, _SLOTS, *args)
+        src, positions = hop.sources, hop.positions
+        launch_over(claim_kernel, size, _SLOTS, table, src, positions, count, drawn, bound)
         launch_over(mark_kernel, size, _SLOTS, table, drawn, count, labels, is_new, bound, size)
         args = table, drawn, count, labels, is_new.cumsum(0), sources, nodes, sizes, self.known
         launch_over(assign_kernel, size, _SLOTS, *args, bound, size)
@@ -124,7 +124,7 @@ class RowTable:
             )
         self.frontiers.append(nodes[:fresh])
         self.nodes_per_hop.append(fresh)
-        hop = Hop(sources[:edges], hop.targets[:edges], hop.positions[:edges], count)
+        hop = Hop(sources[:edges], hop.targets[:edges], positions[:edges], count)
         return hop, self.frontiers[-1]
 
     def finish(self) -> tuple[Tensor, None]:
