@@ -1,19 +1,83 @@
-"""Every private name of torch and PyG that the package uses."""
+"""Every private name of torch and PyG that the package uses.
+
+Where one that the fused layer needs is missing, the answer is the one that selects the plain path.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules import module as all_modules
 
 
+@torch.jit.unused
 def assert_async(condition: Tensor) -> None:
     """A device-side assertion, for which the host does not wait."""
-    torch._assert_async(condition)
+    if hasattr(torch, "_assert_async"):
+        torch._assert_async(condition)
+    else:
+        assert condition
 
 
 def version(tensor: Tensor) -> int | None:
     """A count of the changes made in place; None for an inference tensor, which keeps none."""
-    return None if tensor.is_inference() else tensor._version
+    return None if tensor.is_inference() else getattr(tensor, "_version", None)
+
+
+def is_eager() -> bool:
+    """False while torch traces, compiles or transforms the code, and cannot see into a kernel."""
+    try:
+        return not (
+            torch.compiler.is_compiling()
+            or torch.jit.is_tracing()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._len_torch_dispatch_stack() > 0
+            or torch.autograd.forward_ad._current_level >= 0
+        )
+    except AttributeError:
+        return False
+
+
+def is_batched(grad: Tensor) -> bool:
+    """Whether this gradient stands for several, as under `is_grads_batched`."""
+    try:
+        return torch._C._functorch.is_legacy_batchedtensor(grad)
+    except AttributeError:
+        return True
+
+
+def has_hooks(module: Any) -> bool:
+    """Whether a hook of its own, or one for all modules, watches a module's call."""
+    try:
+        return bool(
+            module._forward_hooks
+            or module._forward_pre_hooks
+            or module._backward_hooks
+            or module._backward_pre_hooks
+            or all_modules._global_forward_hooks
+            or all_modules._global_forward_pre_hooks
+            or all_modules._global_backward_hooks
+            or all_modules._global_backward_pre_hooks
+        )
+    except AttributeError:
+        return True
+
+
+def has_stock_propagate(conv: Any, stock: Any) -> bool:
+    """Whether `conv.propagate` has no hooks, and is `stock` or what PyG generates in its place."""
+    try:
+        function = conv.propagate.__func__
+        generated = function is type(conv)._jinja_propagate is not type(conv)._orig_propagate
+        return (generated or function is stock) and not (
+            conv._propagate_forward_hooks
+            or conv._propagate_forward_pre_hooks
+            or conv._message_forward_hooks
+            or conv._message_forward_pre_hooks
+            or conv._aggregate_forward_hooks
+            or conv._aggregate_forward_pre_hooks
+        )
+    except AttributeError:
+        return False
 
 
 def attributes(data: Any) -> dict[str, Any]:

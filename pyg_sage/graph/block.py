@@ -2,16 +2,18 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import is_sparse
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import Adj, SparseTensor
+from torch_geometric.utils import is_sparse, is_torch_sparse_tensor
 
 from pyg_sage._compat import assert_async, version
-from pyg_sage.graph.csr import Graph
+from pyg_sage.graph.csr import Graph, sparse_edges
 
 
 def edge_weights(edge_weight: Tensor, num_edges: int) -> Tensor:
@@ -37,6 +39,20 @@ def sparse_weights(values: Tensor | None, edge_weight: Tensor | None) -> Tensor 
     return values
 
 
+def edge_list(edges: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """An `edge_index` or a sparse matrix as a [2, E] tensor and its weights, in TorchScript too."""
+    if isinstance(edges, SparseTensor):
+        dst, src, values = edges.coo()
+        return torch.stack([src, dst]), sparse_weights(values, edge_weight)
+    if is_torch_sparse_tensor(edges):
+        edge_index, entries = sparse_edges(edges)
+        return edge_index, sparse_weights(entries, edge_weight)
+    if not torch.jit.is_scripting() and isinstance(edges, EdgeIndex):
+        edges = edges.as_tensor()
+    return edges.long(), edge_weight
+
+
+@dataclass(eq=False)
 class SampledBlocks:
     """What the sampler knows of a batch's edges. It rides on the batch's `edge_index` tensor.
 
@@ -44,17 +60,11 @@ class SampledBlocks:
     out later would make the host wait for a GPU. A copy of the tensor carries nothing.
     """
 
-    def __init__(
-        self,
-        edge_index: Tensor,
-        nodes_per_hop: Sequence[int],
-        edges_per_hop: Sequence[int],
-        edge_id: Tensor | None,
-    ) -> None:
-        self.nodes_per_hop, self.edges_per_hop = list(nodes_per_hop), list(edges_per_hop)
-        self.edge_id = edge_id  #: Each edge's id in the graph that was sampled.
-        self.stamp = _stamp(edge_index)
-        self._graph: Graph | None = None
+    nodes_per_hop: list[int]
+    edges_per_hop: list[int]
+    edge_id: Tensor | None  #: Each edge's id in the graph that was sampled.
+    stamp: tuple[Any, ...]
+    _graph: Graph | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Saved and copied as an inert value of a type that `torch.load(weights_only=True)` allows.
@@ -63,7 +73,7 @@ class SampledBlocks:
     def graph(self, edge_index: Tensor) -> Graph:
         """The row pointers and int32 sources, made on first use, with no sort and no wait."""
         nodes = sum(self.nodes_per_hop)
-        if edge_index.is_cpu:  # A NumPy view can change it unseen, and here a check is free.
+        if edge_index.is_cpu:  # A NumPy view can change it unseen, and the same pass checks it.
             return Graph.from_edges(edge_index, nodes, nodes)
         if self._graph is None:
             src, dst = edge_index.unbind()
@@ -80,8 +90,8 @@ def attach_blocks(
 ) -> None:
     """Makes a sampler's int64 `edge_index` carry its `SampledBlocks`."""
     if version(edge_index) is not None:  # Otherwise a change in place would go unnoticed.
-        blocks = SampledBlocks(edge_index, nodes_per_hop, edges_per_hop, edge_id)
-        vars(edge_index)["sampled_blocks"] = blocks
+        counts = list(nodes_per_hop), list(edges_per_hop)
+        vars(edge_index)["sampled_blocks"] = SampledBlocks(*counts, edge_id, _stamp(edge_index))
 
 
 def carried_blocks(edge_index: Any) -> SampledBlocks | None:
@@ -101,8 +111,7 @@ class Block:
 
     graph: Graph
     weight: Tensor | None = None  #: In the graph's order.
-    #: Set on part of a graph: the length that a sequence aggregation pads to on the whole of it.
-    max_degree: int | None = None
+    whole: "Block | None" = None  #: The block that this one is a part of.
     sampled: SampledBlocks | None = None  #: Set on an untouched batch from our sampler.
 
     @classmethod
@@ -131,19 +140,16 @@ class Block:
         """The destinations in `rows`, whose edges are `edges` and have sources below `num_src`."""
         ptr = self.graph.ptr[rows.start : rows.stop + 1]
         graph = Graph(ptr - edges.start if edges.start else ptr, self.graph.src[edges], num_src)
-        return Block(graph, None if self.weight is None else self.weight[edges], self.max_degree)
+        return Block(graph, None if self.weight is None else self.weight[edges], self)
 
     @cached_property
     def transposed(self) -> Graph:
         return self.graph.transpose()
 
-    def padded_for(self, reduce: str) -> "Block":
-        """The same block, whose parts then pad sequences as the whole of it does, if need be."""
-        if reduce != "other":
-            return self
-        return replace(
-            self, max_degree=int(self.graph.ptr.diff().max()) if self.graph.num_dst else 0
-        )
+    @cached_property
+    def max_degree(self) -> int:
+        """The length to which sequences are padded, which a part takes from the whole."""
+        return self.whole.max_degree if self.whole else int(self.graph.ptr.diff().max())
 
     def spread(self, values: Tensor) -> Tensor:
         """Repeats one value a destination for each of its edges."""
@@ -156,6 +162,14 @@ class Block:
         return torch.segment_reduce(values, "sum", offsets=self.graph.ptr, unsafe=True)
 
 
+def counts_add_up(
+    nodes_per_hop: list[int], edges_per_hop: list[int] | None, num_nodes: int, num_edges: int
+) -> bool:
+    if edges_per_hop is None:
+        return False
+    return sum(nodes_per_hop) == num_nodes and sum(edges_per_hop) == num_edges
+
+
 def trim(
     block: Block, num_layers: int, nodes_per_hop: list[int], edges_per_hop: list[int] | None
 ) -> list[Block]:
@@ -164,26 +178,39 @@ def trim(
     The rows are read off the edges themselves, so counts that a transform made stale do no harm.
     On a GPU that would make the host wait, so counts that add up are used and asserted instead.
     """
-    graph, rows = block.graph, int(nodes_per_hop[0])
-    if not 0 <= rows <= graph.num_dst:
-        raise ValueError(f"the hop counts name {rows} seeds in a batch of {graph.num_dst} nodes")
-    sampled, counts = block.sampled, (nodes_per_hop, edges_per_hop)
-    vouched = sampled is not None and (sampled.nodes_per_hop, sampled.edges_per_hop) == counts
-    counted = (
-        graph.src.is_cuda
-        and edges_per_hop is not None
-        and (sum(nodes_per_hop), sum(edges_per_hop)) == (graph.num_dst, graph.num_edges)
-    )
-    blocks = []
+    graph, sampled, counts = block.graph, block.sampled, (nodes_per_hop, edges_per_hop)
+    counted = graph.src.is_cuda and counts_add_up(*counts, graph.num_dst, graph.num_edges)
+    ptr, src = (t.numpy() if t.is_cpu else t for t in (graph.ptr, graph.src))  # Less overhead.
+    blocks, rows = [], int(nodes_per_hop[0])
     for hop in range(num_layers):
         if counted and edges_per_hop is not None:
             edges, sources = sum(edges_per_hop[: hop + 1]), sum(nodes_per_hop[: hop + 2])
-            if not vouched:
-                within = (graph.src[:edges] < sources).all()
-                assert_async((graph.ptr[rows] == edges) & within)
+            if sampled is None or (sampled.nodes_per_hop, sampled.edges_per_hop) != counts:
+                assert_async((graph.ptr[rows] == edges) & (graph.src[:edges] < sources).all())
         else:
-            edges = int(graph.ptr[rows])
-            sources = max(rows, int(graph.src[:edges].max()) + 1) if edges else rows
+            edges = int(ptr[rows])
+            sources = max(rows, int(src[:edges].max()) + 1) if edges else rows
         blocks.append(block.part(slice(0, rows), slice(0, edges), sources))
         rows = sources
     return blocks[::-1]
+
+
+def trimmed_rows(
+    edge_index: Tensor,
+    num_nodes: int,
+    num_layers: int,
+    nodes_per_hop: list[int],
+    edges_per_hop: list[int] | None,
+) -> list[int]:
+    """The numbers of rows that `trim` keeps, by operations that script and compile."""
+    fits = counts_add_up(nodes_per_hop, edges_per_hop, num_nodes, edge_index.size(1))
+    rows = [nodes_per_hop[0]]
+    for hop in range(1, num_layers):
+        reach = torch.where(edge_index[1] < rows[0], edge_index[0] + 1, 0)
+        found = torch.cat([reach, reach.new_full([1], rows[0])]).max()
+        if fits and torch.compiler.is_compiling():  # Reading a tensor would break the graph.
+            rows.insert(0, sum(nodes_per_hop[: hop + 1]))
+            assert_async(found == rows[0])
+        else:
+            rows.insert(0, int(found))
+    return rows

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
 from pyg_sage._compat import assert_async
-from pyg_sage.kernels.cpu.csr import group_by, sort_groups
+from pyg_sage.kernels.cpu.csr import compress_sorted, group_by, sort_groups
 from pyg_sage.kernels.cpu.edge_stats import EdgeStats, edge_stats
 
 MAX_NODES = 2**31 - 1
@@ -64,11 +64,11 @@ class Graph:
 
     @property
     def num_dst(self) -> int:
-        return len(self.ptr) - 1
+        return self.ptr.size(0) - 1
 
     @property
     def num_edges(self) -> int:
-        return len(self.src)
+        return self.src.size(0)
 
     @classmethod
     def from_edges(
@@ -82,6 +82,10 @@ class Graph:
         if edge_index.dim() != 2 or edge_index.size(0) != 2:
             raise ValueError(f"edge_index must have shape [2, E], not {list(edge_index.shape)}")
         _check_size(num_src, num_dst)
+        if edge_index.is_cpu and edge_index.dtype in (torch.int32, torch.int64):
+            edge_index = edge_index.long().contiguous()
+            if compressed := compress_sorted(edge_index, num_src, num_dst):
+                return cls(*compressed, num_src)
         check_ids(edge_index[0], num_src, "edge_index", wait)
         check_ids(edge_index[1], num_dst, "edge_index", wait)
         ptr, src, edge_id = group_by(edge_index[1], edge_index[0], num_dst)

@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage.graph.block import Block
-from pyg_sage.kernels.cpu import aggregate as kernels
+from pyg_sage.kernels.cpu import aggregate as cpu
 from pyg_sage.nn._fused.autograd import (
     differentiable_gradients,
+    kernels_for,
     needs_definition,
-    suits_kernels,
-    suits_triton,
+    suits_cpu_kernels,
 )
 
 
@@ -28,11 +28,13 @@ def neighbor_sum(
     `beside` may be `x` itself, with more rows than the block has destinations. `scale` gets no
     gradient.
     """
-    graph, own = block.graph, beside is x
-    if suits_triton(x) and (weight is None or not weight.requires_grad):
-        return _DeviceSum.apply(x, weight, scale, None if own else beside, block, own)
-    if suits_kernels(x):
-        return _Sum.apply(x, weight, scale, None if own else beside, block, own)
+    graph, dtype, kernels = block.graph, x.dtype, kernels_for(x, "aggregate")
+    learned = weight is not None and weight.requires_grad  # Only the CPU has a kernel for that.
+    if kernels is cpu or (kernels is not None and not learned):
+        if beside is not None and torch.is_autocast_enabled(x.device.type):
+            dtype = torch.get_autocast_dtype(x.device.type)  # A matrix product comes next.
+        own = beside is x
+        return _Sum.apply(x, weight, scale, None if own else beside, block, own, dtype, kernels)
     if x.is_cpu and x.dtype.itemsize < 4:  # Sums of many 16-bit terms lose their small ones.
         x, weight = x.float(), None if weight is None else weight.float()
     if weight is not None:
@@ -44,12 +46,14 @@ def neighbor_sum(
     )
     if scale is not None:
         out = out * scale[:, None].to(out.dtype)
-    return out if beside is None else torch.cat([out.to(beside.dtype), beside[: len(out)]], 1)
+    if beside is None:
+        return out if torch.is_autocast_enabled(x.device.type) else out.to(dtype)
+    return torch.cat([out.to(beside.dtype), beside[: len(out)]], 1)
 
 
 def neighbor_max(x: Tensor, block: Block, weight: Tensor | None) -> Tensor:
     """Row i is the largest `weight_ji * x_j` by channel, or 0 without neighbours."""
-    if suits_kernels(x):
+    if suits_cpu_kernels(x):
         return _Max.apply(x, weight, block)
     return _scatter(x, weight, block, "amax")
 
@@ -79,17 +83,18 @@ class _Sum(torch.autograd.Function):
         beside: Tensor | None,
         block: Block,
         own: bool,
+        dtype: torch.dtype,
+        kernels: Any,
     ) -> Tensor:
-        ctx.block, ctx.own = block, own
+        ctx.block, ctx.own, ctx.kernels = block, own, kernels
         ctx.save_for_backward(x, weight, scale, beside)
-        ptr, src = block.graph.ptr, block.graph.src
-        appended = x if own else beside
-        return kernels.gather_sum(ptr, src, weight, scale, x, x.size(1), appended=appended)
+        edges = block.graph.ptr, block.graph.src, weight, scale
+        return kernels.gather_sum(*edges, x, x.size(1), dtype, appended=x if own else beside)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, scale, beside = saved = ctx.saved_tensors
-        block, graph, width = ctx.block, ctx.block.graph, x.size(1)
+        block, graph, kernels, width = ctx.block, ctx.block.graph, ctx.kernels, x.size(1)
         if needs_definition(grad):
 
             def definition(x: Tensor, weight: Any, scale: Any, beside: Any) -> Tensor:
@@ -98,73 +103,29 @@ class _Sum(torch.autograd.Function):
                 beside = x if ctx.own else beside
                 return out if beside is None else torch.cat([out, beside[: len(out)]], 1)
 
-            return *differentiable_gradients(definition, saved, grad), None, None
+            return *differentiable_gradients(definition, saved, grad), None, None, None, None
 
         needs_x, needs_weight, _, needs_beside = ctx.needs_input_grad[:4]
         grad = grad.contiguous()
         grad_x = grad_weight = grad_beside = None
-        if needs_x:
+        if needs_x and kernels.should_scatter(max(graph.num_edges, x.size(0)) * width):
+            edges = graph.ptr, graph.src, weight, scale
+            grad_x = kernels.scatter_sum(*edges, grad, x.shape, ctx.own)
+        elif needs_x:
             back = block.transposed
             factor = None if weight is None else back.arrange(weight)
             if scale is not None:
                 scales = scale.index_select(0, back.src)
                 factor = scales if factor is None else factor * scales
-            added = grad if ctx.own else None
-            grad_x = kernels.gather_sum(back.ptr, back.src, factor, None, grad, width, added=added)
+            added, wide = grad if ctx.own else None, torch.promote_types(x.dtype, torch.float32)
+            grad_x = kernels.gather_sum(back.ptr, back.src, factor, None, grad, width, wide, added)
             grad_x = _pad_rows(grad_x, len(x))
         if needs_weight:
-            dots = kernels.edge_dots(graph.ptr, graph.src, grad, x)
+            dots = cpu.edge_dots(graph.ptr, graph.src, grad, x)
             grad_weight = dots if scale is None else dots * block.spread(scale)
         if needs_beside:
             grad_beside = _pad_rows(grad[:, width:], len(beside))
-        return grad_x, grad_weight, None, grad_beside, None, None
-
-
-class _DeviceSum(torch.autograd.Function):
-    """`_Sum` on a GPU, for weights that need no gradient."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        scale: Tensor | None,
-        beside: Tensor | None,
-        block: Block,
-        own: bool,
-    ) -> Tensor:
-        from pyg_sage.kernels.cuda.aggregate import gather_sum
-
-        ctx.block, ctx.own = block, own
-        ctx.save_for_backward(x, weight, scale, beside)
-        appended, dtype = x if own else beside, x.dtype
-        if appended is not None and torch.is_autocast_enabled(x.device.type):
-            dtype = torch.get_autocast_dtype(x.device.type)  # A matrix product comes next.
-        return gather_sum(block.graph.ptr, block.graph.src, weight, scale, x, appended, dtype)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        from pyg_sage.kernels.cuda.aggregate import gather_sum, gather_sum_backward
-
-        if needs_definition(grad):
-            return _Sum.backward(ctx, grad)
-        x, weight, scale, beside = ctx.saved_tensors
-        graph, width = ctx.block.graph, x.size(1)
-        needs_x, _, _, needs_beside = ctx.needs_input_grad[:4]
-        grad_x = None
-        if needs_x and torch.are_deterministic_algorithms_enabled():
-            back, wide = ctx.block.transposed, grad.float()
-            factor = None if weight is None else back.arrange(weight)
-            sent = wide[:, :width] if scale is None else wide[:, :width] * scale[:, None]
-            grad_x = gather_sum(back.ptr, back.src, factor, None, sent, None, wide.dtype)
-            grad_x = _pad_rows(grad_x, len(x))
-            if ctx.own:
-                grad_x[: len(grad)] += wide[:, width:]
-        elif needs_x:
-            arrays = graph.ptr, graph.src, weight, scale
-            grad_x = gather_sum_backward(*arrays, grad, x.shape, ctx.own)
-        grad_beside = _pad_rows(grad[:, width:], len(beside)) if needs_beside else None
-        return grad_x, None, None, grad_beside, None, None
+        return grad_x, grad_weight, None, grad_beside, None, None, None, None
 
 
 def _pad_rows(grad: Tensor, rows: int) -> Tensor:
@@ -174,7 +135,7 @@ def _pad_rows(grad: Tensor, rows: int) -> Tensor:
 class _Max(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor | None, block: Block) -> Tensor:
-        out, winner = kernels.gather_max(block.graph.ptr, block.graph.src, weight, x)
+        out, winner = cpu.gather_max(block.graph.ptr, block.graph.src, weight, x)
         ctx.block = block
         ctx.save_for_backward(x, weight, winner)
         return out
@@ -188,4 +149,4 @@ class _Max(torch.autograd.Function):
                 lambda x, weight: _scatter(x, weight, block, "amax"), (x, weight), grad
             )
             return *found, None
-        return *kernels.gather_max_backward(graph.ptr, graph.src, weight, x, grad, winner), None
+        return *cpu.gather_max_backward(graph.ptr, graph.src, weight, x, grad, winner), None

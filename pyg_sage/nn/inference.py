@@ -6,13 +6,16 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.typing import SparseTensor
+from torch_geometric.utils import is_sparse
 
-from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph import Graph
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import dense_or_csr, take_rows
 from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.kernels.pool import empty
-from pyg_sage.nn._fused.layer import FusedLayer
+from pyg_sage.nn._fused.layer import FusedLayer, pads
+from pyg_sage.nn.conv import can_bypass, materialize
 
 _CPU_CHUNK_VALUES = 1 << 21  # Small enough to stay in cache and in the allocator's free lists.
 _DEVICE_CHUNK_VALUES = 1 << 26
@@ -33,7 +36,7 @@ class Partition(Protocol):
 def infer(
     net: Any,
     data: Data,
-    edge_weight: Tensor | None,
+    edge_weight: Tensor | str | None,
     chunk_size: int | None,
     embeddings: bool,
     device: torch.device | str | None,
@@ -48,7 +51,7 @@ def infer(
     if any(conv.flow != "source_to_target" for conv in net.convs):
         raise ValueError("inference needs flow='source_to_target': flip edge_index instead")
     x = dense_or_csr(x)
-    whole = _whole_graph(data, edge_weight, x.size(0)).padded_for(net.convs[0].reduce)
+    whole = _whole_graph(net, data, edge_weight, x.size(0))
     keep = x.device if device is None else torch.device(device)
     widths = [x.size(1)] + [conv.out_channels for conv in net.convs[:-1]]
     layers = [
@@ -65,13 +68,30 @@ def infer(
     return x
 
 
-def _whole_graph(data: Data, edge_weight: Tensor | None, nodes: int) -> Block:
-    if isinstance(data, CompressedData) or "adj_t" not in data or "edge_index" in data:
-        edges = Graph.of(data)
-    else:
-        edges = data.adj_t
+def is_weighted(edges: Any) -> bool:
+    """Whether `edges` is a sparse matrix with values, which are its weights."""
+    return edges.has_value() if isinstance(edges, SparseTensor) else is_sparse(edges)
+
+
+def _whole_graph(net: Any, data: Data, edge_weight: Any, nodes: int) -> Block:
+    is_matrix = "adj_t" in data and "edge_index" not in data and "adjacency" not in data
+    edges = data.adj_t if is_matrix else Graph.of(data)
+    if isinstance(edge_weight, str) and edge_weight == "auto":
+        edge_weight = None if is_weighted(edges) else _weights_of_training(net, data)
     block = Block.of(edges, edge_weight, nodes, nodes)
-    return block.part(slice(0, nodes), slice(0, block.graph.num_edges), nodes)  # Less its edge ids.
+    return Block(Graph(block.graph.ptr, block.graph.src, nodes), block.weight)  # Less its edge ids.
+
+
+def _weights_of_training(net: Any, data: Data) -> Tensor | None:
+    seen, weight = set(net._trained_weighted), data.get("edge_weight")
+    if seen == {False} or (not seen and weight is None):
+        return None
+    if seen == {True} and weight is not None:
+        return weight
+    cause = "data has edge_weight, and it is not known whether this network was trained with it"
+    if weight is None:
+        cause = "this network was trained with edge weights, but data has no edge_weight"
+    raise ValueError(f"{cause}: pass the weights as edge_weight, or edge_weight=None for none")
 
 
 class _Layer:
@@ -83,11 +103,11 @@ class _Layer:
         """`like` has the width and layout of the layer's input."""
         self.net, self.index, self.whole, self.keep = net, index, whole, keep
         self.conv = conv = net.convs[index]
-        conv.materialize(like.size(1), like.size(1))
-        self.device, self.dtype = conv.Q.bias.device, conv.Q.bias.dtype
-        hooked = conv._forward_hooks or conv._forward_pre_hooks
+        materialize(conv, like.size(1), like.size(1))
+        parameter = next(conv.parameters())
+        self.device, self.dtype = parameter.device, parameter.dtype
         #: None for a conv that is hooked or overridden, which is called on each chunk instead.
-        self.fused = None if hooked or not conv.can_fuse() else FusedLayer(conv, like, whole)
+        self.fused = FusedLayer(conv, like, whole) if can_bypass(conv) else None
         #: What is applied to each chunk before it is stored, and the width that this leaves.
         self.head: Callable[[Tensor], Tensor] | None = None
         self.out_width: int = conv.out_channels
@@ -107,6 +127,8 @@ class _Layer:
         messages = budget // 64 if self.device.type == "cpu" else 2 * budget // max(width, 32)
         in_place &= fused is not None and self.keep.type == self.device.type
         edges = budget * 8 if in_place else messages
+        if fused is None and pads(conv.aggr_module):  # Each chunk would pad to its own length.
+            rows, edges = x.size(0), self.whole.graph.num_edges
 
         if fused is None:
             sent = x.to_dense().to(self.keep, self.dtype)
@@ -150,10 +172,7 @@ class _Layer:
             graph = Graph(graph.ptr, src.int(), len(needed))
         weight = None if weight is None else weight.to(self.device)
         x = self._input(x, rows)
-        block = Block(graph.to(self.device), weight, block.max_degree)
-        if self.fused is None:
-            out = self.conv((sent, x), block.graph.edge_index(), weight)
-        else:
-            out = self.fused.receive(sent, x, block)
-        out = self.net.after_conv(self.index, out, x)
+        graph = graph.to(self.device)
+        part = graph.edge_index() if self.fused is None else Block(graph, weight, self.whole)
+        out = self.net._layer(self.index, sent, x, part, weight, fused=self.fused)
         return out if self.head is None else self.head(out)

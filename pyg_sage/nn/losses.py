@@ -1,8 +1,7 @@
 """Losses for training without labels.
 
-They take embeddings: `src` and `pos` are [P, D], one row for each positive pair. Unit
-vectors score within [-1, 1], which is too narrow for a confident logit, so every score is a dot
-product divided by a temperature.
+Unit vectors score within [-1, 1], which is too narrow for a confident logit, so every score is a
+dot product divided by a temperature.
 """
 
 import torch
@@ -16,10 +15,19 @@ def link_bce_loss(
     """Binary cross-entropy with logits; the positives' mean and the negatives' weigh the same.
 
     Args:
-        neg: Negative destinations, as `h[batch.dst_neg_index]` gives them: [P, D] or [P, k, D] for
-            each pair's own, or [S, D] shared by all pairs. Where S equals P, only a [P, S] mask
-            says that they are shared.
-        mask: [P], [P, k] or [P, S], False for the negatives to leave out: `batch.neg_mask`.
+        src: [P, D], the embeddings of the positive pairs' sources.
+        pos: [P, D], those of their destinations.
+        neg: [P, k, D] for each pair's own negative destinations, or [S, D] for ones that all pairs
+            share. Only a [P] mask makes [P, D] one of its own for each pair.
+        temperature: Divides every dot product.
+        mask: [P, k], [P, S] or [P], False for the negatives to leave out: `batch.neg_mask`.
+
+    Returns:
+        A scalar.
+
+    Example:
+        >>> link_bce_loss(torch.zeros(8, 4), torch.zeros(8, 4), torch.zeros(8, 3, 4))
+        tensor(0.6931)
     """
     positive, negative, kept = _scores(src, pos, neg, temperature, mask)
     against = (F.softplus(negative) * kept).sum() / kept.sum().clamp(min=1)
@@ -29,7 +37,22 @@ def link_bce_loss(
 def link_softmax_loss(
     src: Tensor, pos: Tensor, neg: Tensor, temperature: float = 0.1, mask: Tensor | None = None
 ) -> Tensor:
-    """Cross-entropy of telling each positive from its negatives; arguments as `link_bce_loss`."""
+    """Cross-entropy of telling each positive from its negatives.
+
+    Args:
+        src: [P, D], the embeddings of the positive pairs' sources.
+        pos: [P, D], those of their destinations.
+        neg: [P, k, D] for each pair's own negatives, or [S, D] for shared ones.
+        temperature: Divides every dot product.
+        mask: `batch.neg_mask`, as in `link_bce_loss`.
+
+    Returns:
+        A scalar, the mean over the pairs.
+
+    Example:
+        >>> link_softmax_loss(torch.zeros(8, 4), torch.zeros(8, 4), torch.zeros(3, 4))
+        tensor(1.3863)
+    """
     positive, negative, kept = _scores(src, pos, neg, temperature, mask)
     negative = torch.where(kept, negative, torch.finfo(negative.dtype).min)
     return -torch.cat([positive[:, None], negative], 1).log_softmax(1)[:, 0].mean()
@@ -41,18 +64,20 @@ def _scores(
     """The positives' scores [P], the negatives' [P, k], and which of those count."""
     if not temperature > 0:
         raise ValueError(f"temperature must be above 0, not {temperature}")
-    if neg.shape == src.shape and (mask is None or mask.dim() == 1):
-        neg = neg[:, None]
+    if mask is not None and mask.dim() == 1:
+        neg, mask = neg[:, None] if neg.dim() == 2 else neg, mask[:, None]
     shared = neg.dim() == 2
     fits = src.dim() == 2 and src.shape == pos.shape and neg.size(-1) == src.size(1)
     if not fits or not (shared or (neg.dim() == 3 and len(neg) == len(src))):
         shapes = ", ".join(str(list(t.shape)) for t in (src, pos, neg))
-        raise ValueError(f"src and pos must be [P, D], and neg [P, k, D] or [S, D]: {shapes}")
+        raise ValueError(
+            f"src and pos must be [P, D], and neg [P, k, D], [S, D] or, with a [P] mask, "
+            f"[P, D]: {shapes}"
+        )
     src = src / temperature
     negative = src @ neg.t() if shared else (src[:, None] * neg).sum(-1)
     if mask is None:
         mask = torch.ones_like(negative, dtype=torch.bool)
-    mask = mask[:, None] if mask.dim() == 1 else mask
     if mask.shape != negative.shape:
         raise ValueError(f"mask must have shape {list(negative.shape)}, not {list(mask.shape)}")
     dtype = torch.promote_types(src.dtype, torch.float32)

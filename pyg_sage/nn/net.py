@@ -1,28 +1,53 @@
 """The GraphSAGE network."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.nn import Aggregation
 from torch_geometric.nn.dense.linear import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_sage.graph.block import Block, trim
+from pyg_sage._compat import is_eager
+from pyg_sage.graph.block import Block, edge_list, trim, trimmed_rows
 from pyg_sage.graph.sparse import dense_or_csr, to_dense
 from pyg_sage.nn._fused.dense import dropout
-from pyg_sage.nn.conv import Activation, WeightedSAGEConv
-from pyg_sage.nn.inference import Partition, infer
+from pyg_sage.nn._fused.layer import stock_test
+from pyg_sage.nn.conv import Activation, WeightedSAGEConv, can_bypass, check_features, fused_layer
+from pyg_sage.nn.inference import Partition, infer, is_weighted
 
-_NORMS: dict[str | None, Callable[[int], torch.nn.Module]] = {
-    None: torch.nn.Identity,
-    "layer": torch.nn.LayerNorm,
-    "batch": torch.nn.BatchNorm1d,
-}
+
+class Dropout(torch.nn.Dropout):
+    """torch's, but faster on the CPU, and for sparse features too."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return x
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript)
+            if is_eager():
+                return dropout(dense_or_csr(x), self.p)
+        return F.dropout(to_dense(x), self.p)
+
+
+class BatchNorm(torch.nn.BatchNorm1d):
+    """torch's, but a single row, which has no variance, gets the running statistics."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting() and x.size(0) != 1:  # TorchScript has no `super`.
+            return super().forward(x)
+        learns = self.training and x.size(0) != 1
+        if learns:
+            self.num_batches_tracked.add_(1)  # type: ignore[union-attr]
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        return F.batch_norm(x, *state, learns, self.momentum if learns else 0.0, self.eps)
+
+
+_NORMS = {None: torch.nn.Identity, "layer": torch.nn.LayerNorm, "batch": BatchNorm}
+_is_dropout, _is_identity = stock_test(Dropout), stock_test(torch.nn.Identity)
 
 
 class SAGENet(torch.nn.Module):
@@ -41,7 +66,14 @@ class SAGENet(torch.nn.Module):
         residual: Whether each such conv after the first adds its input to its output.
         act: The convs' activation.
         last_act: Whether the last conv has the activation too.
-        **conv_kwargs: Further arguments of `WeightedSAGEConv`, such as `aggr` or `q_act`.
+        aggr, q_act, normalize, bias: As in `WeightedSAGEConv`.
+        **conv_kwargs: The arguments of `MessagePassing`, such as `aggr_kwargs` or `flow`.
+
+    Example:
+        >>> model = SAGENet(16, 32, num_layers=2, out_channels=7, dropout=0.5)
+        >>> data = Data(x=torch.randn(4, 16), edge_index=torch.tensor([[0, 1, 2], [1, 2, 1]]))
+        >>> model(data.x, data.edge_index).shape
+        torch.Size([4, 7])
     """
 
     def __init__(
@@ -58,6 +90,10 @@ class SAGENet(torch.nn.Module):
         residual: bool = False,
         act: Activation = "relu",
         last_act: bool = True,
+        aggr: str | list[str] | Aggregation = "mean",
+        q_act: Activation = None,
+        normalize: bool = True,
+        bias: bool = True,
         **conv_kwargs: Any,
     ) -> None:
         super().__init__()
@@ -75,13 +111,14 @@ class SAGENet(torch.nn.Module):
         self.in_channels, self.hidden_channels = in_channels, hidden_channels
         self.num_layers = num_layers
         self.out_channels = hidden_channels if out_channels is None else out_channels
-        self.dropout, self.input_dropout = float(dropout), float(input_dropout)
+        self.dropout, self.input_dropout = Dropout(float(dropout)), Dropout(float(input_dropout))
         self.norm, self.residual = norm, residual
 
         has_head = head and out_channels is not None
         widths = [in_channels] + [hidden_channels] * (num_layers - 1)
         widths.append(hidden_channels if has_head else self.out_channels)
         acts = [act] * (num_layers - 1) + [act if last_act else None]
+        conv_kwargs |= {"aggr": aggr, "q_act": q_act, "normalize": normalize, "bias": bias}
         self.convs = torch.nn.ModuleList(
             # Copies, so that layers do not partition a learnable activation or aggregation.
             WeightedSAGEConv(*pair, act=deepcopy(layer_act), **deepcopy(conv_kwargs))
@@ -93,8 +130,13 @@ class SAGENet(torch.nn.Module):
             _NORMS[norm if i < self.num_inner else None](hidden_channels) for i in range(num_layers)
         )
         self.head = Linear(hidden_channels, self.out_channels) if has_head else None
+        #: Has the key True once a training call had edge weights, and False once one had none.
+        self._trained_weighted = dict[bool, None]()
+        self.register_load_state_dict_post_hook(_forget_training)
 
     def reset_parameters(self) -> None:
+        """Draws all weights anew."""
+        _forget_training(self)
         for module in (*self.convs, *self.norms, self.head):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[union-attr, operator]
@@ -107,90 +149,113 @@ class SAGENet(torch.nn.Module):
         num_sampled_nodes_per_hop: list[int] | None = None,
         num_sampled_edges_per_hop: list[int] | None = None,
     ) -> Tensor:
-        """One row for each node or, given a batch's hop counts, for each of its seeds.
+        """Applies the network to a graph, or to a sampled batch.
 
-        With the counts, each layer computes only the rows that the seeds need.
+        Args:
+            x: [N, in], dense or sparse.
+            edge_index: [2, E], or a sparse destination × source matrix of the weights.
+            edge_weight: [E] or [E, 1].
+            num_sampled_nodes_per_hop: `batch.num_sampled_nodes`. Each layer then computes only
+                the rows that the seeds need, and batch norm sees only those.
+            num_sampled_edges_per_hop: `batch.num_sampled_edges`. It spares a GPU a wait.
+
+        Returns:
+            [N, out] or, with hop counts, [seeds, out].
         """
-        if num_sampled_nodes_per_hop is not None:
-            _check_hops(self.num_layers, len(num_sampled_nodes_per_hop) - 1)
+        nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+        rows: list[int] | None = None
+        symbolic = False
         if not torch.jit.is_scripting():
-            x = self._widen(x)
-            if self._can_fuse(x):
-                counts = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
-                return self._fused(x, edge_index, edge_weight, *counts)
-        if self.training and self.input_dropout > 0:
-            x = F.dropout(to_dense(x), self.input_dropout)
-        for i, (conv, norm) in enumerate(zip(self.convs, self.norms)):  # noqa: B905 (TorchScript)
-            out = norm(conv(x, edge_index, edge_weight))
-            if i < self.num_inner:
-                out = F.dropout(self._add_input(i, out, x), self.dropout, self.training)
-            x = out
-        if num_sampled_nodes_per_hop is not None:
-            x = x[: num_sampled_nodes_per_hop[0]]
+            symbolic = isinstance(x, torch.fx.Proxy)  # As under `to_hetero`.
+            x = x if symbolic else self._prepare(x, edge_index, edge_weight)
+            if not symbolic and x.dim() == 2 and all(map(can_bypass, self.convs)):
+                return self._fused(x, edge_index, edge_weight, nodes, edges)
+        if not symbolic and nodes is not None and self.training:
+            rows = self._rows(x, edge_index, nodes, edges)
+        x = self.input_dropout(x)
+        for i in range(self.num_layers):
+            if rows is None:
+                x = self._layer(i, x, None, edge_index, edge_weight)
+            else:  # Hooks and explainers see all edges, so the rows that are cut come back as 0.
+                out = self._layer(i, x, None, edge_index, edge_weight, rows[i])
+                x = F.pad(out, [0, 0, 0, x.size(-2) - rows[i]])
+        x = _seed_rows(x, nodes, self.num_layers)
         return x if self.head is None else self.head(x)
 
-    def _add_input(self, layer: int, out: Tensor, x: Tensor) -> Tensor:
-        if self.residual and 0 < layer < self.num_inner:
-            return out + (x if x.size(0) == out.size(0) else x[: out.size(0)])
-        return out
-
-    @torch.jit.unused
-    def _can_fuse(self, x: Tensor) -> bool:
-        return x.dim() == 2 and all(
-            conv.can_fuse() and conv.flow == "source_to_target" for conv in self._convs()
-        )
-
-    @torch.jit.unused
-    def _convs(self) -> list[Any]:
-        return list(self.convs)
-
-    @torch.jit.unused
-    def _fused(
+    def _layer(
         self,
+        index: int,
         x: Tensor,
-        edge_index: Any,
+        x_dst: OptTensor,
+        edges: Adj,
         edge_weight: OptTensor,
-        nodes_per_hop: list[int] | None,
-        edges_per_hop: list[int] | None,
+        rows: int | None = None,
+        fused: Any = None,
     ) -> Tensor:
-        whole = Block.of(edge_index, edge_weight, x.size(0), x.size(0))
-        whole = whole.padded_for(self._convs()[0].reduce)
+        """One layer, for training and for inference: the conv, the norm, the residual and dropout.
+
+        `x_dst` defaults to `x`. `rows` keeps that many of the conv's first rows. With `fused`, the
+        conv's `FusedLayer`, `x` is what that has sent, and `edges` is a `Block`.
+        """
+        inner = index < self.num_inner
+        adds_input = self.residual and inner and index > 0
+        out = own = x if x_dst is None else x_dst
+        for i, (conv, norm) in enumerate(zip(self.convs, self.norms)):  # noqa: B905 (TorchScript)
+            if i == index:  # TorchScript cannot index modules.
+                if not torch.jit.is_scripting() and fused is not None:
+                    drop = self.dropout
+                    if _is_identity(norm) and _is_dropout(drop) and not adds_input:
+                        return fused.receive(x, own, edges, drop.p * (inner and drop.training))
+                    out = fused.receive(x, own, edges)
+                    rows = out.size(0) if out.size(0) < own.size(0) else None
+                elif x_dst is None:
+                    out = conv(x, edges, edge_weight)
+                else:
+                    out = conv((x, x_dst), edges, edge_weight)
+                if rows is not None:
+                    out = out.narrow(-2, 0, rows)
+                out = norm(out)
+        if adds_input:
+            out = out + (own if rows is None else own.narrow(-2, 0, rows))
+        return self.dropout(out) if inner else out
+
+    def _prepare(self, x: Tensor, edges: Any, edge_weight: OptTensor) -> Tensor:
+        """Notes how the network is trained; gives 16-bit features the weights' dtype."""
+        check_features(x)
+        if self.training and torch.is_grad_enabled():
+            self._trained_weighted[edge_weight is not None or is_weighted(edges)] = None
+        x, narrow = dense_or_csr(x), x.dtype in (torch.float16, torch.bfloat16)
+        return x.to(next(self.parameters()).dtype) if narrow else x
+
+    def _fused(
+        self, x: Tensor, edges: Any, weight: OptTensor, nodes: list[int] | None, counts: Any
+    ) -> Tensor:
+        whole = Block.of(edges, weight, x.size(0), x.size(0))
         blocks = [whole] * self.num_layers
-        if nodes_per_hop is not None:
-            blocks = trim(whole, self.num_layers, nodes_per_hop, edges_per_hop)
-        x = dropout(x, self.input_dropout if self.training else 0.0)
+        if nodes is not None:
+            _check_hops(nodes, self.num_layers, x.size(0))
+            blocks = trim(whole, self.num_layers, nodes, counts)
+        x = self.input_dropout(x)
         for i, (conv, block) in enumerate(zip(self.convs, blocks, strict=True)):
-            p = self.dropout if self.training and i < self.num_inner else 0.0
-            if self.norm is None and not self.residual:
-                x = conv(x, block, dropout=p)
-            else:
-                x = dropout(self.after_conv(i, conv(x, block), x), p)
+            fused = fused_layer(conv, x, x, block)
+            x = self._layer(i, fused.send(x), x, block, None, fused=fused)
         return x if self.head is None else self.head(x)
 
-    @torch.jit.unused
-    def _widen(self, x: Tensor) -> Tensor:
-        """Features stored in 16 bits, in the weights' dtype; sparse ones as CSR."""
-        if not isinstance(x, Tensor):
-            raise ValueError(f"x must be a tensor, not {type(x).__name__}")
-        x, narrow = dense_or_csr(x), x.dtype in (torch.float16, torch.bfloat16)
-        return x.to(self._convs()[0].Q.bias.dtype) if narrow else x
+    def _rows(
+        self, x: Tensor, edges: Adj, nodes: list[int], counts: list[int] | None
+    ) -> list[int] | None:
+        """The rows that each layer has on the fused path, from which a norm takes its moments."""
+        if torch.compiler.is_compiling() and self.norm != "batch":
+            return None
+        _check_hops(nodes, self.num_layers, x.size(-2))
+        pairs = edge_list(edges, None)[0]
+        pairs = pairs if self.convs[0].flow == "source_to_target" else pairs.flip(0)
+        return trimmed_rows(pairs, x.size(-2), self.num_layers, nodes, counts)
 
-    @torch.jit.unused
-    def after_conv(self, layer: int, out: Tensor, x: Tensor) -> Tensor:
-        """The norm and residual of a conv's output `out`, whose input was `x`."""
-        norm = self.norms[layer]
-        if isinstance(norm, torch.nn.BatchNorm1d) and len(out) == 1:  # One row has no variance.
-            moments = norm.running_mean, norm.running_var
-            out = F.batch_norm(out, *moments, norm.weight, norm.bias, eps=norm.eps)
-        else:
-            out = norm(out)
-        return self._add_input(layer, out, x)
-
-    @torch.jit.unused
     def inference(
         self,
         data: Data,
-        edge_weight: OptTensor = None,
+        edge_weight: Tensor | Literal["auto"] | None = "auto",
         *,
         chunk_size: int | None = None,
         embeddings: bool = False,
@@ -203,12 +268,21 @@ class SAGENet(torch.nn.Module):
 
         Args:
             data: The graph, with `x` and its edges as `edge_index`, `adj_t` or a store's.
-            edge_weight: One weight an edge. `data.edge_weight` is not used unless passed here.
+            edge_weight: [E], or None for no weights. "auto" takes `data.edge_weight` if this
+                network was trained with weights, and raises ValueError where it cannot tell.
             chunk_size: The most nodes to compute at once; the result does not depend on it.
             embeddings: Whether to stop before the head.
             device: Where the layers' outputs are kept, `data.x`'s device by default. The work is
                 done on the model's device.
             partition: Splits each layer's nodes among several processes.
+
+        Returns:
+            [N, out], with no gradient.
+
+        Example:
+            >>> data = Data(x=torch.randn(4, 16), edge_index=torch.tensor([[0, 1], [1, 2]]))
+            >>> SAGENet(16, 32, 2, 7).inference(data, embeddings=True).shape
+            torch.Size([4, 32])
         """
         modes = {module: module.training for module in self.modules()}
         self.eval()
@@ -220,9 +294,23 @@ class SAGENet(torch.nn.Module):
                 module.training = mode
 
 
-def _check_hops(num_layers: int, hops: int) -> None:
-    if hops < num_layers:
+def _forget_training(net: Any, *_: Any) -> None:
+    net._trained_weighted.clear()
+
+
+def _check_hops(nodes_per_hop: list[int], num_layers: int, num_nodes: int) -> None:
+    if len(nodes_per_hop) <= num_layers:
         raise ValueError(
-            f"the model has {num_layers} layers, but the batch was sampled with {hops} fan-outs: "
-            "give the loader one fan-out for each layer"
+            f"the model has {num_layers} layers, but the batch was sampled with "
+            f"{len(nodes_per_hop) - 1} fan-outs: give the loader one fan-out for each layer"
         )
+    if nodes_per_hop[0] < 0 or nodes_per_hop[0] > num_nodes:
+        raise ValueError(f"the hop counts name {nodes_per_hop[0]} seeds among {num_nodes} nodes")
+
+
+@torch.fx.wrap
+def _seed_rows(x: Tensor, nodes_per_hop: list[int] | None, num_layers: int) -> Tensor:
+    if nodes_per_hop is None:
+        return x
+    _check_hops(nodes_per_hop, num_layers, x.size(-2))
+    return x.narrow(-2, 0, nodes_per_hop[0])

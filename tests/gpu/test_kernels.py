@@ -13,8 +13,8 @@ from pyg_sage.nn.aggregate import neighbor_sum
 SEED = 2**61 + 12345
 
 
-def compare(function, definition, inputs, device, node, tolerance=2e-5, order=1):
-    """Values and gradients; `node` names the autograd function that must have served."""
+def compare(function, definition, inputs, device, name, tolerance=2e-5, order=1):
+    """Values and gradients; `name` names the GPU's kernels that must have served."""
     results, probe = [], None
     for call, cast in (definition, torch.Tensor.double), (function, lambda v: v.to(device)):
         leaves = [cast(v.clone()).requires_grad_() for v in inputs]
@@ -25,29 +25,29 @@ def compare(function, definition, inputs, device, node, tolerance=2e-5, order=1)
             total = sum(v.square().sum() for v in found) + out.square().sum()
             found = torch.autograd.grad(total, leaves)
         results.append([v.detach().double().cpu() for v in (out, *found)])
-    assert node in type(out.grad_fn).__name__
+    assert out.grad_fn.kernels.__name__ == f"pyg_sage.kernels.cuda.{name}"
     for expected, got in zip(*results, strict=True):
         size = 1 + float(expected.abs().max()) if expected.numel() else 1
         torch.testing.assert_close(got, expected, rtol=0, atol=tolerance * size)
 
 
 def check_last_pass(device, monkeypatch, rows, width, relu, normalize, p, **options):
-    monkeypatch.setattr(dense_module, "_draw_device_seed", lambda device: SEED)
+    monkeypatch.setattr(dense_module, "_draw_seed", lambda device: SEED)
     mask = epilogue.dropout(torch.ones(rows, width), Steps(dropout=p, seed=SEED))
 
-    def ours(a, weight, shift, add, share, shared, bias):
-        terms = {"add": add, "share": share, "shared": shared, "bias": bias}
-        return dense(a, weight, shift, **terms, relu=relu, normalize=normalize, p=p)
+    def ours(a, weight, w_bias, add, weight_sum, q_bias, bias):
+        terms = {"add": add, "weight_sum": weight_sum, "q_bias": q_bias, "bias": bias}
+        return dense(a, weight, w_bias, **terms, relu=relu, normalize=normalize, p=p)
 
-    def definition(a, weight, shift, add, share, shared, bias):
-        z = a @ weight.T + shift + add + share[:, None] * shared
+    def definition(a, weight, w_bias, add, weight_sum, q_bias, bias):
+        z = a @ weight.T + w_bias + add + weight_sum[:, None] * q_bias
         z = (z.relu() if relu else z) + bias
         return (z / z.norm(dim=1, keepdim=True) if normalize else z) * mask
 
     shapes = (rows, 5), (width, 5), (width,), (rows, width), (rows,), (width,), (width,)
     inputs = [torch.randn(shape).to(options.get("dtype")) for shape in shapes]
     options.pop("dtype", None)
-    compare(ours, definition, inputs, device, "DeviceFinish", **options)
+    compare(ours, definition, inputs, device, "epilogue", **options)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def check_sum(device, width, beside, weighted, dtype=torch.float32, **options):
     inputs = [torch.randn(width, 9).t()] + [
         torch.randn(7, beside) for _ in {beside} - {None, "own"}
     ]
-    compare(ours, definition, [v.to(dtype) for v in inputs], device, "DeviceSum", **options)
+    compare(ours, definition, [v.to(dtype) for v in inputs], device, "aggregate", **options)
 
 
 SUMS = [(100, "own", False), (1, None, True), (131, "own", True), (7, 130, True), (130, 3, False)]
@@ -122,7 +122,7 @@ def test_the_sum(device, case):
 
 @pytest.mark.parametrize("case", SUMS[:4])
 def test_the_sum_without_atomics(device, case, deterministic, monkeypatch):
-    monkeypatch.setattr("pyg_sage.kernels.cuda.aggregate.gather_sum_backward", None)
+    monkeypatch.setattr("pyg_sage.kernels.cuda.aggregate.scatter_sum", None)
     check_sum(device, *case)
 
 

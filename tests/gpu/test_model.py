@@ -100,9 +100,9 @@ def test_inference_from_either_place(device, options):
 @pytest.mark.parametrize("options", OPTIONS[:5])
 def test_the_model_never_waits(device, options, monkeypatch):
     monkeypatch.setattr(conv, "is_eager", lambda: True)  # Counting would switch the kernels off.
-    monkeypatch.setattr(dense, "_draw_seed", lambda: 1)  # It reads a host tensor.
-    for module in aggregate, dense:
-        monkeypatch.setattr(module, "suits_kernels", lambda x: False)
+    monkeypatch.setattr(dense, "_draw_seed", lambda device: 1)  # It reads a host tensor.
+    for module in aggregate, autograd, dense:
+        monkeypatch.setattr(module, "suits_cpu_kernels", lambda x: False)
     net, _, _, apply = prepare(device, dropout=0.5, **options)
     apply(net).sum().backward()
     assert count_waits(lambda: apply(net).sum().backward(), device) == 0
@@ -143,7 +143,7 @@ def test_a_step_reads_no_value_and_meets_no_host_tensor(options, triton, monkeyp
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-    monkeypatch.setattr(conv.WeightedSAGEConv, "can_fuse", lambda self: True)
+    monkeypatch.setattr(conv, "can_fuse", lambda conv: True)
     monkeypatch.setattr(autograd, "runs_triton", lambda device: triton)
     if triton:
         pytest.importorskip("triton")

@@ -54,7 +54,8 @@ def test_a_copy_carries_nothing(duplicate):
 
 @pytest.mark.parametrize("through", [lambda t: t, lambda t: t.data, lambda t: t.numpy()])
 def test_a_change_in_place_is_followed(through):
-    net, x, edge_index = SAGENet(3, 4, 2), torch.randn(5, 3), sampled()
+    torch.manual_seed(0)
+    net, x, edge_index = SAGENet(3, 4, 2, act=None), torch.randn(5, 3), sampled()
     before = net(x, edge_index, None, NODES, EDGES)
     through(edge_index)[0, 0] = 4
     after = net(x, edge_index, None, NODES, EDGES)

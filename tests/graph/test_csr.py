@@ -89,3 +89,25 @@ def test_other_bad_input():
     broken = torch.sparse_csr_tensor([0, 2, 1], [0], [1.0], (2, 2), check_invariants=False)
     with pytest.raises(ValueError, match="row pointers"):
         Graph.from_adjacency(broken)
+
+
+@pytest.mark.parametrize("fault", [None, "order", "source", "target", "negative"])
+def test_sorted_edges_are_compressed_in_one_pass_on_threads(fault):
+    n, generator = 300_000, torch.Generator().manual_seed(0)
+    edge_index = torch.randint(3, 5000, (2, n), generator=generator).sort().values
+    changes = {
+        "order": (1, n // 2, 3),
+        "source": (0, n // 2, 5003),
+        "target": (1, -1, 5003),
+        "negative": (1, n // 2 - 1, -(2**40)),
+    }
+    if fault:
+        row, column, value = changes[fault]
+        edge_index[row, column] = value
+    if fault not in (None, "order"):
+        with pytest.raises(ValueError, match=f"node id {value}"):
+            Graph.from_edges(edge_index, 5003, 5003)
+        return
+    graph = Graph.from_edges(edge_index, 5003, 5003)
+    assert (graph.edge_id is None) == (fault is None)
+    assert torch.equal(graph.edge_index(), edge_index[:, edge_index[1].argsort(stable=True)])

@@ -50,13 +50,14 @@ for capability in 80, 90:
         table.start(ids, merge)
         table.add(neighbors.Hop(ids.int(), ids, ids, ids[1]))
     for width, dtype, full in (256, torch.bfloat16, True), (47, torch.float32, False):
-        x, columns = torch.ones(3, width, dtype=dtype), torch.ones(3, width)
+        x, biases = torch.ones(3, width, dtype=dtype), torch.ones(3, width)
         matrix, vector = (x, torch.ones(3)) if full else (None, None)
         steps = epilogue.Steps(full, full, 0.5, key)
-        epilogue.forward(x, matrix, vector, columns, steps)
-        epilogue.backward(x, x, matrix, vector, columns, steps)
-        out = sums.gather_sum(ids, ids.int(), vector, vector, x, matrix, dtype)
-        sums.gather_sum_backward(ids, ids.int(), vector, vector, out, x.shape, full)
+        inputs = x, torch.ones(width, width, dtype=dtype), matrix, vector, biases, steps
+        epilogue.forward(*inputs, True)
+        epilogue.backward(x, x, *inputs, (False,) * 3)
+        out = sums.gather_sum(ids, ids.int(), vector, vector, x, width, dtype, appended=matrix)
+        sums.scatter_sum(ids, ids.int(), vector, vector, out, x.shape, full)
 """
 
 

@@ -250,3 +250,27 @@ def test_malformed_sparse_features_never_reach_a_kernel():
     x = torch.sparse_csr_tensor([0, 500], [0] * 500, [1.0], (1, 6), check_invariants=False)
     with pytest.raises(ValueError, match="500 indices but 1 values"):
         WeightedSAGEConv(6, 8)(x, NO_EDGES)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("aggr", [*AGGRS, "min"])
+@pytest.mark.parametrize("sparse", [(True, True), (True, False), (False, True), (False, False)])
+def test_16_bit_layers_take_sparse_features(dtype, aggr, sparse):
+    conv = shaken(WeightedSAGEConv(30, 8, aggr, act=None)).to(dtype)
+    x, edge_index, weight = random_graph(width=30)
+    x = (x * (x > 1)).to(dtype)
+    out = conv(tuple(x.to_sparse_csr() if flag else x for flag in sparse), edge_index, weight)
+    assert out.dtype == dtype
+    expected, eps = dense_conv(conv, x, edge_index, weight), torch.finfo(dtype).eps
+    assert_same_values_and_gradients(out, expected, [conv.Q.weight], atol=30 * eps, rtol=0)
+
+
+def test_large_blocks_take_their_gradient_by_transposing(monkeypatch):
+    monkeypatch.setattr("pyg_sage.kernels.cpu.aggregate._MAX_SCATTERED", 0)
+    monkeypatch.setattr("pyg_sage.kernels.cpu.aggregate.scatter_sum", None)
+    for widths in (3, 9), (37, 2):
+        x, edge_index, weight = random_graph(12, 40, widths[0], torch.float64)
+        conv = shaken(WeightedSAGEConv(*widths)).double()
+        for values in None, weight:
+            out = conv(x.requires_grad_(), edge_index, values)
+            assert_same_values_and_gradients(out, dense_conv(conv, x, edge_index, values), [x])

@@ -16,6 +16,7 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.utils import coalesce
 
 from pyg_sage.nn import SAGENet, WeightedSAGEConv
+from pyg_sage.nn.conv import can_fuse
 from tests.reference import dense_conv, random_graph, shaken
 
 needs_torch_sparse = pytest.mark.skipif(
@@ -78,7 +79,7 @@ def test_lazy_layers_save_and_load(graph):
     for fresh in (WeightedSAGEConv(-1, 8), WeightedSAGEConv(6, 8)):
         fresh.load_state_dict(conv.state_dict())
         assert_close(fresh(*graph), out[1])
-    assert conv.can_fuse()
+    assert can_fuse(conv)
 
 
 def test_deepcopy_and_pickle(conv, graph):

@@ -43,3 +43,17 @@ def test_a_loaders_fields_go_straight_into_a_loss(amount, shared):
     against = F.softplus((src[:, None] * each).sum(-1))[batch.neg_mask.view(16, -1)].mean()
     expected = (F.softplus(-(src * pos).sum(1)).mean() + against) / 2
     assert_close(link_bce_loss(src, pos, neg, 1.0, batch.neg_mask), expected)
+
+
+@pytest.mark.parametrize("loss", [link_bce_loss, link_softmax_loss])
+@pytest.mark.parametrize("count", [5, 6])
+def test_a_matrix_of_negatives_is_shared_whatever_its_size(loss, count):
+    src, pos, neg = torch.randn(6, 4), torch.randn(6, 4), torch.randn(count, 4)
+    assert_close(loss(src, pos, neg), loss(src, pos, neg.expand(6, -1, -1)))
+
+
+def test_a_vector_mask_means_one_negative_a_pair():
+    (src, pos, neg), mask = torch.randn(3, 6, 4), torch.ones(6, dtype=torch.bool)
+    assert_close(link_bce_loss(src, pos, neg, mask=mask), link_bce_loss(src, pos, neg[:, None]))
+    with pytest.raises(ValueError, match=r"\[P\] mask"):
+        link_bce_loss(src, pos, neg[:5], mask=mask[:5])

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torch_geometric.loader
@@ -5,6 +7,7 @@ import torch_geometric.transforms as T
 import torch_geometric.typing
 from torch.testing import assert_close
 from torch_geometric.data import Data
+from torch_geometric.nn import to_hetero
 from torch_geometric.utils import coalesce
 
 from pyg_sage import NeighborLoader, SAGENet
@@ -139,4 +142,142 @@ def test_bad_arguments(options, message):
 def test_inference_obeys_hooks(data, kind):
     net = SAGENet(20, 8, 2, 3)
     getattr(net.convs[0], f"register_{kind}_hook")(lambda conv, inputs, out: out.square())
-    assert_close(net.inference(data, chunk_size=7), net(data.x, data.edge_index))
+    assert_close(net.inference(data, None, chunk_size=7), net(data.x, data.edge_index))
+
+
+def hooked(net, register="register_message_forward_hook"):
+    for conv in net.convs:
+        getattr(conv, register)(lambda *_: None)
+    return net
+
+
+def compiled(net, fullgraph=True):
+    torch._dynamo.reset()
+    return torch.compile(net, fullgraph=fullgraph, backend="eager")
+
+
+PATHS = {
+    "fused": lambda net: net,
+    "message hook": hooked,
+    "forward hook": lambda net: hooked(net, "register_forward_hook"),
+    "script": torch.jit.script,
+    "compile": compiled,
+}
+
+
+@pytest.mark.parametrize(
+    ("path", "seeds", "transform"),
+    [(path, 7, None) for path in PATHS]
+    + [(path, 1, T.ToUndirected()) for path in ("fused", "message hook")],
+)
+def test_batch_norm_sees_the_rows_that_the_seeds_need_on_every_path(data, path, seeds, transform):
+    net = shaken(SAGENet(20, 8, 3, 3, norm="batch", residual=True, act="tanh")).double()
+    data.x, reference = data.x.double(), copy.deepcopy(net)
+    batch = next(iter(NeighborLoader(data, [3, 2, 2], batch_size=seeds, transform=transform)))
+    rows, h = [seeds], batch.x
+    for _ in range(2):
+        sources = [j for j, i in batch.edge_index.t().tolist() if i < rows[0]]
+        rows.insert(0, max(rows[0], max(sources) + 1))
+    for i, (conv, norm) in enumerate(zip(reference.convs, reference.norms, strict=True)):
+        out = dense_conv(conv, h, batch.edge_index, batch.edge_weight)
+        mean, variance = out[: rows[i]].mean(0), out[: rows[i]].var(0, False)
+        mean, variance = (mean, variance) if rows[i] > 1 else (0, 1)
+        out = (out - mean) / (variance + 1e-5) ** 0.5 * norm.weight + norm.bias
+        h = out + h if i else out
+        norm.running_mean += 0.1 * torch.as_tensor(mean).detach()
+    expected = reference.head(h[:seeds])
+    twin = PATHS[path](net)
+    out = trimmed(twin, batch)
+    assert_close(out, expected)
+    for found, wanted in zip(twin.norms, reference.norms, strict=True):
+        assert_close(found.running_mean, wanted.running_mean)
+    assert_close(
+        torch.autograd.grad(out.square().sum(), list(twin.parameters())),
+        torch.autograd.grad(expected.square().sum(), list(reference.parameters())),
+    )
+
+
+def test_a_hook_sees_the_edges_and_leaves_the_dropout_as_it_was(data):
+    net, seen = SAGENet(20, 8, 2, 3, 0.5, input_dropout=0.2), []
+    batch = next(iter(NeighborLoader(data, [3, 2], batch_size=7)))
+    torch.manual_seed(1)
+    expected = trimmed(net, batch)
+    net.convs[0].register_forward_hook(lambda _, inputs, out: seen.extend([inputs[1], out]))
+    torch.manual_seed(1)
+    assert_close(trimmed(net, batch), expected)
+    assert seen[0] is batch.edge_index and seen[1].norm(dim=1).max() < 1.001
+
+
+def test_norms_and_dropout_are_called_when_replaced_or_hooked(data):
+    net, calls = SAGENet(20, 8, 1, 3), []
+    net.norms[0] = torch.nn.Tanh()
+    expected = net.head(dense_conv(net.convs[0], data.x, data.edge_index).float().tanh())
+    assert_close(net(data.x, data.edge_index), expected)
+    assert_close(net.inference(data), expected)
+    net.norms[0] = torch.nn.Identity()
+    net.dropout.register_forward_hook(lambda *_: calls.append(1))
+    net(data.x, data.edge_index)
+    assert calls == [1]
+
+
+def test_hooked_inference_pads_sequences_as_the_whole_graph_does(data):
+    net = shaken(SAGENet(20, 8, 2, 3, aggr="lstm"))
+    expected = net(data.x, data.edge_index)
+    assert_close(hooked(net).inference(data, chunk_size=7), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"norm": "batch", "residual": True, "input_dropout": 0.3}])
+def test_to_hetero_follows_the_mode(data, options):
+    xs = {"user": data.x, "item": torch.randn(60, 4)}
+    edges = {("user", "buys", "item"): data.edge_index, ("item", "of", "user"): data.edge_index}
+    model = to_hetero(SAGENet(-1, 8, 2, 3, 0.5, **options), (list(xs), list(edges)))
+    assert not torch.equal(model(xs, edges)["item"], model(xs, edges)["item"])
+    model.eval()
+    h = xs
+    for i in range(2):
+        new = {}
+        for source, relation, target in edges:
+            conv = model.convs[i][f"{source}__{relation}__{target}"]
+            out = dense_conv(conv, h[source], data.edge_index, x_dst=h[target]).float()
+            new[target] = model.norms[i][target](out) + (h[target] if i and options else 0)
+        h = new
+    assert_close(model(xs, edges)["item"], model.head["item"](h["item"]))
+    counts = {"user": [0, 30, 30], "item": [5, 25, 30]}
+    seeds = model(xs, edges, num_sampled_nodes_per_hop=counts)["item"]
+    assert_close(seeds, model.head["item"](h["item"])[:5])
+
+
+@pytest.mark.parametrize("path", ["fused", "message hook", "compile"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_inference_uses_weights_as_training_did(data, path, weighted):
+    net, weight = shaken(SAGENet(20, 8, 2, 3)), data.edge_weight if weighted else None
+    expected = PATHS[path](net)(data.x, data.edge_index, weight)
+    with torch.no_grad():  # No training.
+        net(data.x, data.edge_index, None if weighted else data.edge_weight)
+    assert_close(net.inference(data), expected)
+    assert_close(copy.deepcopy(net).inference(data), expected)
+
+
+def test_inference_asks_where_it_cannot_know_the_weights(data):
+    net, bare = SAGENet(20, 8, 2, 3), Data(x=data.x, edge_index=data.edge_index)
+    unweighted = net.inference(bare)
+    assert_close(net.inference(data, None), unweighted)
+    with pytest.raises(ValueError, match=r"not known.*edge_weight=None"):
+        net.inference(data)
+    net(data.x, data.edge_index, data.edge_weight)
+    with pytest.raises(ValueError, match="trained with edge weights, but data has no"):
+        net.inference(bare)
+    net.load_state_dict(SAGENet(20, 8, 2, 3).state_dict())
+    with pytest.raises(ValueError, match="not known"):
+        net.inference(data)
+    for weight in None, data.edge_weight:
+        net(data.x, data.edge_index, weight)
+    with pytest.raises(ValueError, match="not known"):
+        net.inference(data)
+
+
+def test_the_state_dict_has_the_released_keys():
+    conv = [f"convs.0.{name}" for name in ("bias", "Q.weight", "Q.bias", "W.weight", "W.bias")]
+    norm = [f"norms.0.{name}" for name in torch.nn.BatchNorm1d(1).state_dict()]
+    state = SAGENet(4, 8, 1, 3, 0.5, norm="batch").state_dict()
+    assert list(state) == [*conv, *norm, "head.weight", "head.bias"]

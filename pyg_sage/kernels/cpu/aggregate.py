@@ -21,6 +21,7 @@ from pyg_sage.kernels.threads import num_threads, parallel
 
 _AHEAD = 16
 _PREFETCH_CHANNELS = 128
+_MAX_SCATTERED = 1 << 19  # It runs on one thread, and wants its rows in cache.
 
 
 @inline
@@ -82,7 +83,7 @@ def gather_sum(
     scale: Tensor | None,
     x: Tensor,
     width: int,
-    *,
+    dtype: torch.dtype,
     added: Tensor | None = None,
     appended: Tensor | None = None,
 ) -> Tensor:
@@ -91,23 +92,48 @@ def gather_sum(
     The columns of `added` past `width` are added to as many rows as it has. The rows of
     `appended` are copied beside the sums.
     """
-    rows = len(ptr) - 1
-    out = empty(rows, width + (0 if appended is None else appended.size(1)), dtype=x.dtype)
-    parallel(
-        _sum,
-        rows,
-        (len(src) * width + out.numel()) // SIMD_LANES,
-        array(ptr),
-        array(src),
-        optional(weight, x),
-        optional(scale, x),
-        array(x),
-        width,
-        optional(added, x, 2),
-        optional(appended, x, 2),
-        out.numpy(),
-        ptr=array(ptr),
-    )
+    offsets, rows = array(ptr), ptr.size(0) - 1
+    out = empty(rows, width + (0 if appended is None else appended.size(1)), dtype=dtype)
+    work = (src.size(0) * width + out.numel()) // SIMD_LANES
+    edges = offsets, array(src), optional(weight, x), optional(scale, x)
+    extras = optional(added, x, 2), optional(appended, x, 2)
+    parallel(_sum, rows, work, *edges, array(x), width, *extras, out.numpy(), ptr=offsets)
+    return out
+
+
+@float_kernel
+def _scatter(
+    ptr: Array, src: Array, weight: Array, scale: Array, grad: Array, own: bool, out: Array
+) -> None:
+    width, one = out.shape[1], grad.dtype.type(1)
+    for i in range(len(ptr) - 1):
+        factor = scale[i] if len(scale) else one
+        for e in range(ptr[i], ptr[i + 1]):
+            j, w = src[e], factor * weight[e] if len(weight) else factor
+            for c in range(width):
+                out[j, c] += w * grad[i, c]
+        for c in range(width if own else 0):
+            out[i, c] += grad[i, np.uint64(width + c)]
+
+
+def should_scatter(num_values: int) -> bool:
+    """Whether `scatter_sum` beats sorting the edges by source, for that many edges × channels."""
+    return num_values < _MAX_SCATTERED
+
+
+def scatter_sum(
+    ptr: Tensor,
+    src: Tensor,
+    weight: Tensor | None,
+    scale: Tensor | None,
+    grad: Tensor,
+    shape: torch.Size,
+    own: bool,
+) -> Tensor:
+    """The gradient of `gather_sum` for an `x` of this shape; with `own`, `x` was appended too."""
+    out = grad.new_zeros(shape)
+    edges = array(ptr), array(src), optional(weight, grad), optional(scale, grad)
+    _scatter(*edges, array(grad), own, out.numpy())
     return out
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
-from pyg_sage.kernels.pool import empty
+from pyg_sage.kernels.pool import empty, empty_array
 from pyg_sage.kernels.threads import num_threads, parallel
 
 _AHEAD = 24
@@ -14,15 +14,27 @@ _MAX_RANKED = 96
 
 
 @kernel
-def _is_sorted(lo: int, hi: int, key: Array) -> bool:
-    for start in range(max(lo, 1), hi, 4096):
-        before, after = key[start - 1 : hi - 1][:4096], key[start:hi][:4096]
-        descents = 0
-        for e in range(len(after)):
-            descents += before[e] > after[e]
-        if descents:
+def _compress(lo: int, hi: int, edges: Array, num_src: int, ptr: Array, src: Array) -> bool:
+    row = max(-1, edges[1, lo - 1]) if lo else -1
+    for e in range(lo, hi):
+        j, i = edges[0, e], edges[1, e]
+        if not (0 <= j < num_src and max(row, 0) <= i < len(ptr) - 1):
             return False
+        while row < i:
+            row += 1
+            ptr[row] = e
+        src[e] = j
+    if hi == len(src):
+        ptr[row + 1 :] = hi
     return True
+
+
+def compress_sorted(edges: Tensor, num_src: int, num_dst: int) -> tuple[Tensor, Tensor] | None:
+    """The row pointers and sources of int64 edges, if they are in range and ordered by target."""
+    n = edges.size(1)
+    ptr, src = np.empty(num_dst + 1, np.int64), empty_array(n, np.int32)
+    fits = all(parallel(_compress, n, n, array(edges), num_src, ptr, src))
+    return (torch.from_numpy(ptr), torch.from_numpy(src)) if fits else None
 
 
 @kernel
@@ -65,11 +77,10 @@ def _place(
             order[slot] = e
 
 
-def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor, Tensor | None]:
+def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor, Tensor]:
     """Sorts `value` by `key`, stably. Keys must be in `range(num_keys)`, and values below 2^31.
 
-    Returns each key's offset (int64), the sorted values (int32) and each one's position in the
-    input, or None for the positions where the input was already in order.
+    Returns each key's offset (int64), the sorted values (int32) and their positions in the input.
     """
     n = len(key)
     index = torch.int32 if n < 2**31 else torch.int64
@@ -84,10 +95,7 @@ def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor,
     ptr = np.empty(num_keys + 1, np.int64)
     parallel(_count, parts, n, keys, counts)
     _offsets(counts, ptr)
-    out = empty(n, dtype=torch.int32)
-    if all(parallel(_is_sorted, n, n // 4, keys)):
-        return torch.from_numpy(ptr), out.copy_(value), None
-    order = empty(n, dtype=index)
+    out, order = empty(n, dtype=torch.int32), empty(n, dtype=index)
     parallel(_place, parts, 4 * n, keys, array(value.long()), counts, out.numpy(), order.numpy())
     return torch.from_numpy(ptr), out, order
 

@@ -1,16 +1,19 @@
-"""A layer's last pass on the CPU: biases, ReLU, L2 normalisation and dropout, row by row.
+"""A layer's last product on the CPU, and then its biases, ReLU, L2 normalisation and dropout.
 
-    pre = z + add + shift + share ⊗ shared
-    out = dropout(normalize(relu(pre) + bias))
+    pre = a @ weight.T + add + biases[0] + weight_sum ⊗ biases[1]
+    out = dropout(normalize(relu(pre) + biases[2]))
 
+Each run of rows goes from the product through the last pass while it is still in cache.
 The dropout mask is a hash of (seed, row, column), so the backward pass draws it again.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from pyg_sage.kernels.cpu.matmul import SHORT_RUN, add_weight_gradient, project, row_runs
 from pyg_sage.kernels.cpu.runtime import (
     SIMD_LANES,
     Array,
@@ -25,6 +28,7 @@ from pyg_sage.kernels.pool import empty
 from pyg_sage.kernels.threads import parallel
 
 _AHEAD = 4  # Rows. The hardware does not look far enough ahead between bursts of arithmetic.
+_Flags = tuple[bool, bool, int, float, int]
 
 
 class Steps(NamedTuple):
@@ -35,14 +39,11 @@ class Steps(NamedTuple):
     dropout: float = 0.0
     seed: int = 0
 
-    @property
-    def threshold(self) -> int:
-        """An entry is kept where its 32-bit hash is at least this."""
-        return min(round(self.dropout * 2**32), 2**32 - 1)
-
-    @property
-    def gain(self) -> float:
-        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+    def flags(self) -> _Flags:
+        """For kernels, the rate becomes the least 32-bit hash that is kept, and a factor."""
+        gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+        threshold = min(round(self.dropout * 2**32), 2**32 - 1)
+        return bool(self.relu), bool(self.normalize), threshold, gain, self.seed
 
 
 @inline
@@ -64,17 +65,14 @@ def _forward(
     hi: int,
     z: Array,
     add: Array,
-    share: Array,
-    columns: Array,
-    relu: bool,
-    normalize: bool,
-    threshold: int,
-    gain: float,
-    seed: int,
+    weight_sum: Array,
+    biases: Array,
+    flags: _Flags,
     first: int,
     pre: Array,
     out: Array,
 ) -> None:
+    relu, normalize, threshold, gain, seed = flags
     real, width = z.dtype.type, z.shape[1]
     zero, floor = real(0), real(0 if relu else -np.inf)
     row = np.empty(width, z.dtype)
@@ -83,9 +81,9 @@ def _forward(
         prefetch_row(z, k + _AHEAD, width)
         prefetch_row(pre, i + _AHEAD, pre.shape[1])
         prefetch_row(out, i + _AHEAD, width)
-        part = share[i] if len(share) else zero
+        part = weight_sum[i] if len(weight_sum) else zero
         for c in range(width):
-            row[c] = z[k, c] + columns[0, c] + part * columns[1, c]
+            row[c] = z[k, c] + biases[0, c] + part * biases[1, c]
         if len(add):
             for c in range(width):
                 row[c] += add[i, c]
@@ -94,7 +92,7 @@ def _forward(
                 pre[i, c] = row[c]
         squares = zero
         for c in range(width):
-            value = (floor if row[c] < floor else row[c]) + columns[2, c]
+            value = (floor if row[c] < floor else row[c]) + biases[2, c]
             row[c] = value
             squares += value * value
         factor = real(gain) / np.sqrt(squares) if normalize and squares != 0 else real(gain)
@@ -104,30 +102,24 @@ def _forward(
 
 
 def forward(
-    z: Tensor,
+    a: Tensor,
+    weight: Tensor,
     add: Tensor | None,
-    share: Tensor | None,
-    columns: Tensor,
+    weight_sum: Tensor | None,
+    biases: Tensor,
     steps: Steps,
-    first: int,
-    pre: Tensor | None,
-    out: Tensor,
-) -> None:
-    """Finishes `z`, the run of rows from `first` on, into `out`, and into `pre` if given.
-
-    `columns` stacks `shift`, `shared` and `bias`. `add`, `share`, `pre` and `out` span all rows.
-    """
-    inputs = array(z), optional(add, z, 2), optional(share, z), array(columns)
-    flags = steps.relu, steps.normalize, steps.threshold, steps.gain, steps.seed, first
-    parallel(
-        _forward,
-        len(z),
-        2 * z.numel() // SIMD_LANES,
-        *inputs,
-        *flags,
-        optional(pre, z, 2),
-        array(out),
-    )
+    for_backward: bool,
+) -> tuple[Tensor, Tensor | None]:
+    """The output and, if asked for, what `backward` takes as `saved`."""
+    shape, weight = (a.size(0), weight.size(0)), weight.contiguous()
+    out = empty(*shape, dtype=a.dtype)
+    pre = empty(*shape, dtype=a.dtype) if for_backward else None
+    inputs = optional(add, a, 2), optional(weight_sum, a), array(biases), steps.flags()
+    outputs = optional(pre, a, 2), out.numpy()
+    for rows, run in row_runs(a, weight.numel()):
+        z = array(project(run, weight))
+        parallel(_forward, len(z), 2 * z.size // SIMD_LANES, z, *inputs, rows.start, *outputs)
+    return out, pre
 
 
 @float_kernel
@@ -136,16 +128,13 @@ def _backward(
     hi: int,
     grad: Array,
     pre: Array,
-    share: Array,
-    columns: Array,
-    relu: bool,
-    normalize: bool,
-    threshold: int,
-    gain: float,
-    seed: int,
+    weight_sum: Array,
+    biases: Array,
+    flags: _Flags,
     first: int,
     grad_z: Array,
 ) -> Array:
+    relu, normalize, threshold, gain, seed = flags
     real, width = pre.dtype.type, pre.shape[1]
     zero, floor = real(0), real(0 if relu else -np.inf)
     row, flow = np.empty(width, pre.dtype), np.empty(width, pre.dtype)
@@ -157,7 +146,7 @@ def _backward(
         prefetch_row(grad_z, k + _AHEAD, width)
         key, squares, along = _row_key(seed, i), zero, zero
         for c in range(width):
-            value = (floor if pre[i, c] < floor else pre[i, c]) + columns[2, c]
+            value = (floor if pre[i, c] < floor else pre[i, c]) + biases[2, c]
             passed = grad[i, c] * (real(gain) if _kept(key, c, threshold) else zero)
             row[c], flow[c] = value, passed
             squares += value * value
@@ -169,7 +158,7 @@ def _backward(
             passed = (flow[c] - radial * row[c]) * factor
             sums[2, c] += passed
             flow[c] = zero if pre[i, c] <= floor else passed
-        part = share[i] if len(share) else zero
+        part = weight_sum[i] if len(weight_sum) else zero
         for c in range(width):
             grad_z[k, c] = flow[c]
         for c in range(width):
@@ -181,28 +170,38 @@ def _backward(
 
 def backward(
     grad: Tensor,
-    pre: Tensor,
-    share: Tensor | None,
-    columns: Tensor,
+    saved: Tensor,
+    a: Tensor,
+    weight: Tensor,
+    add: Tensor | None,
+    weight_sum: Tensor | None,
+    biases: Tensor,
     steps: Steps,
-    first: int,
-    grad_z: Tensor,
-    grad_columns: Tensor,
-) -> None:
-    """Fills `grad_z` for the run of rows from `first` on, and adds to `grad_columns`."""
-    inputs = array(grad), array(pre), optional(share, pre), array(columns)
-    flags = steps.relu, steps.normalize, steps.threshold, steps.gain, steps.seed, first
-    total = array(grad_columns)
-    for sums in parallel(
-        _backward, len(grad_z), 3 * grad_z.numel() // SIMD_LANES, *inputs, *flags, array(grad_z)
-    ):
-        total += sums
+    needs: tuple[bool, bool, bool],
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `a`, `weight` and `pre`, as far as `needs` asks, and that of `biases`."""
+    grad_a = empty(*a.shape, dtype=a.dtype) if needs[0] else None
+    grad_pre = empty(*saved.shape, dtype=a.dtype) if needs[2] else None
+    grad_weight, sums = None, []
+    if not grad.is_contiguous():
+        grad = empty(*grad.shape, dtype=grad.dtype).copy_(grad)
+    inputs = array(grad), array(saved), optional(weight_sum, a), array(biases), steps.flags()
+    back = weight.t().contiguous() if needs[0] and a.size(0) >= SHORT_RUN else weight.t()
+    for rows, run in row_runs(a, weight.numel()):
+        n, width = run.size(0), saved.size(1)
+        grad_z = a.new_empty(n, width) if grad_pre is None else grad_pre[rows]
+        work = 3 * n * width // SIMD_LANES
+        sums += parallel(_backward, n, work, *inputs, rows.start, grad_z.numpy())
+        if needs[1]:
+            grad_weight = add_weight_gradient(grad_weight, grad_z, run)
+        if grad_a is not None:
+            project(grad_z, back, grad_a[rows])
+    return grad_a, grad_weight, grad_pre, torch.from_numpy(sum(sums[1:], sums[0]))
 
 
 @float_kernel
-def _dropout(
-    lo: int, hi: int, x: Array, threshold: int, gain: float, seed: int, out: Array
-) -> None:
+def _dropout(lo: int, hi: int, x: Array, flags: _Flags, out: Array) -> None:
+    _, _, threshold, gain, seed = flags
     real = x.dtype.type
     for i in range(lo, hi):
         key = _row_key(seed, i)
@@ -213,6 +212,5 @@ def _dropout(
 def dropout(x: Tensor, steps: Steps) -> Tensor:
     """The dropout step alone, with the mask that `forward` would use."""
     out = empty(*x.shape, dtype=x.dtype)
-    flags = steps.threshold, steps.gain, steps.seed
-    parallel(_dropout, len(x), x.numel() // SIMD_LANES, array(x), *flags, out.numpy())
+    parallel(_dropout, len(x), x.numel() // SIMD_LANES, array(x), steps.flags(), out.numpy())
     return out

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_LONG_RUN, _SHORT_RUN = 4096, 1024
+_LONG_RUN, SHORT_RUN = 4096, 1024
 _MIN_WEIGHT_SIZE = 128 * 128
 _IMAGES = 16  # On one thread, torch sends a 1 × 1 convolution to oneDNN from 16 images on.
 _HAS_AVX512 = (
@@ -22,41 +22,37 @@ _HAS_AVX512 = (
 def _suits_onednn(a: Tensor, weight_size: int) -> bool:
     return (
         _HAS_AVX512
-        and a.is_cpu
         and a.dtype == torch.float32
         and weight_size >= _MIN_WEIGHT_SIZE
         and bool(torch.backends.mkldnn.enabled)
     )
 
 
-def row_runs(a: Tensor, weight_size: int) -> Iterator[slice]:
-    """Splits the rows of `a` into the runs in which to multiply it by a weight of that size."""
-    rows, start = len(a), 0
-    if _suits_onednn(a, weight_size):
-        lengths = [_LONG_RUN, _SHORT_RUN]
-    else:
-        lengths = [4 * _LONG_RUN] if a.is_cpu else []
-    for length in lengths:
+def row_runs(a: Tensor, weight_size: int) -> Iterator[tuple[slice, Tensor]]:
+    """The runs of rows, at least one, in which to multiply `a` by a weight of that size."""
+    rows, start = a.size(0), 0
+    for length in (_LONG_RUN, SHORT_RUN) if _suits_onednn(a, weight_size) else (4 * _LONG_RUN,):
         while rows - start >= length:
-            yield slice(start, start + length)
+            yield slice(start, start + length), a[start : start + length].contiguous()
             start += length
-    if start < rows:
-        yield slice(start, rows)
+    if start < rows or rows == 0:
+        yield slice(start, rows), (a[start:] if start else a).contiguous()
 
 
-def project(a: Tensor, weight: Tensor) -> Tensor:
-    """`a @ weight.T` for one run of rows of a contiguous `a`."""
+def project(a: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
+    """`a @ weight.T` for one run of rows, into `out` if given."""
     rows, width = a.shape
-    if rows not in (_LONG_RUN, _SHORT_RUN) or not _suits_onednn(a, weight.numel()):
-        return a @ weight.t()
+    if rows not in (_LONG_RUN, SHORT_RUN) or not _suits_onednn(a, weight.numel()):
+        return torch.mm(a, weight.t(), out=out)
     images = a.view(_IMAGES, -1, 1, width).permute(0, 3, 1, 2)
     filters = weight.reshape(-1, 1, 1, width).permute(0, 3, 1, 2)
-    return F.conv2d(images, filters).permute(0, 2, 3, 1).reshape(rows, -1)
+    product = F.conv2d(images, filters).permute(0, 2, 3, 1).reshape(rows, -1)
+    return product if out is None else out.copy_(product)
 
 
-def add_weight_gradient(total: Tensor, grad: Tensor, a: Tensor) -> None:
-    """`total += grad.T @ a` for one run of rows of contiguous matrices."""
-    if len(a) == _LONG_RUN and _suits_onednn(a, total.numel()):
-        total += F.conv_transpose2d(a[None, :, :, None], grad[:, :, None, None])[0, :, :, 0]
-    else:
-        total.addmm_(grad.t(), a)
+def add_weight_gradient(total: Tensor | None, grad: Tensor, a: Tensor) -> Tensor:
+    """`total += grad.T @ a` for one run of rows, where None stands for zero."""
+    if a.size(0) != _LONG_RUN or not _suits_onednn(a, grad.size(1) * a.size(1)):
+        return grad.t().mm(a) if total is None else total.addmm_(grad.t(), a)
+    product = F.conv_transpose2d(a[None, :, :, None], grad[:, :, None, None])[0, :, :, 0]
+    return product.contiguous() if total is None else total.add_(product)

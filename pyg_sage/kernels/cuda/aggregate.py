@@ -69,14 +69,19 @@ def gather_sum(
     weight: Tensor | None,
     scale: Tensor | None,
     x: Tensor,
-    appended: Tensor | None,
+    width: int,
     dtype: torch.dtype,
+    added: Tensor | None = None,
+    appended: Tensor | None = None,
 ) -> Tensor:
-    """Row i is `scale[i] * Σ weight[e] * x[src[e]]`, followed by row i of `appended`."""
-    rows, width, extra = ptr.size(0) - 1, x.size(1), 0 if appended is None else appended.size(1)
+    """As on the CPU."""
+    rows, extra = ptr.size(0) - 1, 0 if appended is None else appended.size(1)
     out = x.new_empty((rows, width + extra), dtype=dtype)
-    tensors = map(contiguous, (ptr, src, weight, scale, x, appended))
+    read = x if width == x.size(1) else x[:, :width]
+    tensors = map(contiguous, (ptr, src, weight, scale, read, appended))
     launch(gather_kernel, _grid(rows, max(width, extra)), *tensors, out, width, extra, **_TILING)
+    if added is not None:
+        out[: len(added)] += added[:, width:]
     return out
 
 
@@ -110,7 +115,12 @@ def scatter_kernel(
         tl.atomic_add(out + i * WIDTH + c, own, mask=c < WIDTH, sem="relaxed")
 
 
-def gather_sum_backward(
+def should_scatter(num_values: int) -> bool:
+    """Atomic additions spare sorting the edges by source, but their order may vary."""
+    return not torch.are_deterministic_algorithms_enabled()
+
+
+def scatter_sum(
     ptr: Tensor,
     src: Tensor,
     weight: Tensor | None,
@@ -119,10 +129,7 @@ def gather_sum_backward(
     shape: torch.Size,
     own: bool,
 ) -> Tensor:
-    """The float32 gradient of an `x` of this shape; with `own`, `x` was `appended` too.
-
-    It adds atomically, which spares sorting the edges by source, in an order that may vary.
-    """
+    """As on the CPU, in float32."""
     out = grad.new_zeros(shape, dtype=torch.float32)
     tensors = map(contiguous, (ptr, src, weight, scale, grad))
     grid = _grid(ptr.size(0) - 1, shape[1])

@@ -1,9 +1,12 @@
-"""The GPU's twin of `epilogue`: the same steps and the same dropout mask, computed in float32.
+"""The twin of `cpu.epilogue`: the same steps and the same dropout mask, computed in float32.
 
-Importing this module imports Triton.
+The product is left to torch, and so to autocast. Importing this module imports Triton.
 """
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -33,8 +36,8 @@ def _load(values: tl.tensor, mask: tl.tensor) -> tl.tensor:
 def _activate(
     z: tl.tensor,
     add: tl.tensor,
-    share: tl.tensor,
-    columns: tl.tensor,
+    weight_sum: tl.tensor,
+    biases: tl.tensor,
     i: tl.tensor,
     c: tl.tensor,
     rows: tl.tensor,
@@ -43,15 +46,15 @@ def _activate(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Rows `i` before the activation, and after it and the bias."""
     inside = (i < rows) & (c < WIDTH)
-    pre = _load(z + i * WIDTH + c, inside) + _load(columns + c, c < WIDTH)
-    if share is not None:
-        pre += _load(share + i, i < rows) * _load(columns + WIDTH + c, c < WIDTH)
+    pre = _load(z + i * WIDTH + c, inside) + _load(biases + c, c < WIDTH)
+    if weight_sum is not None:
+        pre += _load(weight_sum + i, i < rows) * _load(biases + WIDTH + c, c < WIDTH)
     if add is not None:
         pre += _load(add + i * WIDTH + c, inside)
     value = pre
     if RELU:
         value = tl.where(pre < 0, 0.0, pre)
-    return pre, value + _load(columns + 2 * WIDTH + c, c < WIDTH)
+    return pre, value + _load(biases + 2 * WIDTH + c, c < WIDTH)
 
 
 @triton.jit
@@ -66,8 +69,8 @@ def forward_kernel(
     out: tl.tensor,
     z: tl.tensor,
     add: tl.tensor,
-    share: tl.tensor,
-    columns: tl.tensor,
+    weight_sum: tl.tensor,
+    biases: tl.tensor,
     rows: tl.int64,
     seed: tl.int64,
     threshold: tl.int64,
@@ -80,7 +83,7 @@ def forward_kernel(
 ) -> None:
     i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     c = tl.arange(0, LANES)[None, :]
-    _, value = _activate(z, add, share, columns, i, c, rows, WIDTH, RELU)
+    _, value = _activate(z, add, weight_sum, biases, i, c, rows, WIDTH, RELU)
     if NORMALIZE:
         value *= 1.0 / tl.sqrt_rn(_squares(value))
     value *= tl.where(_kept(seed, threshold, i, c), gain, 0.0)
@@ -88,12 +91,29 @@ def forward_kernel(
 
 
 def forward(
-    z: Tensor, add: Tensor | None, share: Tensor | None, columns: Tensor, steps: Steps
-) -> Tensor:
-    """The finished `z`, in its dtype. `columns` stacks `shift`, `shared` and `bias`."""
+    a: Tensor,
+    weight: Tensor,
+    add: Tensor | None,
+    weight_sum: Tensor | None,
+    biases: Tensor,
+    steps: Steps,
+    for_backward: bool,
+) -> tuple[Tensor, Tensor | None]:
+    """As on the CPU."""
+    z = F.linear(a, weight)
+    return _finish(z, add, weight_sum, biases, steps), z if for_backward else None
+
+
+def dropout(x: Tensor, steps: Steps) -> Tensor:
+    """As on the CPU."""
+    alone = Steps(dropout=steps.dropout, seed=steps.seed)
+    return _finish(x, None, None, x.new_zeros(3, x.size(1)), alone)
+
+
+def _finish(z: Tensor, *inputs: Any) -> Tensor:
     out = z.new_empty(z.shape)
     tiles, tiling = _tiling(z)
-    launch(forward_kernel, (tiles,), out, *_inputs(z, add, share, columns, steps), **tiling)
+    launch(forward_kernel, (tiles,), out, *_arguments(z, *inputs), **tiling)
     return out
 
 
@@ -104,8 +124,8 @@ def backward_kernel(
     sums: tl.tensor,
     z: tl.tensor,
     add: tl.tensor,
-    share: tl.tensor,
-    columns: tl.tensor,
+    weight_sum: tl.tensor,
+    biases: tl.tensor,
     rows: tl.int64,
     seed: tl.int64,
     threshold: tl.int64,
@@ -118,14 +138,14 @@ def backward_kernel(
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     c = tl.arange(0, LANES)[None, :]
-    to_shift = tl.zeros((ROWS, LANES), tl.float32)
-    to_shared = tl.zeros((ROWS, LANES), tl.float32)
+    to_w_bias = tl.zeros((ROWS, LANES), tl.float32)
+    to_q_bias = tl.zeros((ROWS, LANES), tl.float32)
     to_bias = tl.zeros((ROWS, LANES), tl.float32)
     first = program * ROWS
     while first < rows:
         i = first + tl.arange(0, ROWS)[:, None]
         inside = (i < rows) & (c < WIDTH)
-        pre, value = _activate(z, add, share, columns, i, c, rows, WIDTH, RELU)
+        pre, value = _activate(z, add, weight_sum, biases, i, c, rows, WIDTH, RELU)
         flow = _load(grad + i * WIDTH + c, inside)
         flow *= tl.where(_kept(seed, threshold, i, c), gain, 0.0)
         if NORMALIZE:
@@ -135,36 +155,46 @@ def backward_kernel(
         to_bias += flow
         if RELU:
             flow = tl.where(pre <= 0, 0.0, flow)
-        to_shift += flow
-        if share is not None:
-            to_shared += _load(share + i, i < rows) * flow
+        to_w_bias += flow
+        if weight_sum is not None:
+            to_q_bias += _load(weight_sum + i, i < rows) * flow
         tl.store(grad_z + i * WIDTH + c, flow, mask=inside)
         first += tl.num_programs(0) * ROWS
     mine = sums + program * (3 * WIDTH) + c
-    tl.store(mine, tl.sum(to_shift, axis=0, keep_dims=True), mask=c < WIDTH)
-    tl.store(mine + WIDTH, tl.sum(to_shared, axis=0, keep_dims=True), mask=c < WIDTH)
+    tl.store(mine, tl.sum(to_w_bias, axis=0, keep_dims=True), mask=c < WIDTH)
+    tl.store(mine + WIDTH, tl.sum(to_q_bias, axis=0, keep_dims=True), mask=c < WIDTH)
     tl.store(mine + 2 * WIDTH, tl.sum(to_bias, axis=0, keep_dims=True), mask=c < WIDTH)
 
 
 def backward(
-    grad: Tensor, z: Tensor, add: Tensor | None, share: Tensor | None, columns: Tensor, steps: Steps
-) -> tuple[Tensor, Tensor]:
-    """The gradient of `z`, which is that of `add` too, and the gradient of `columns`."""
-    tiles, tiling = _tiling(z)
+    grad: Tensor,
+    saved: Tensor,
+    a: Tensor,
+    weight: Tensor,
+    add: Tensor | None,
+    weight_sum: Tensor | None,
+    biases: Tensor,
+    steps: Steps,
+    needs: tuple[bool, bool, bool],
+) -> tuple[Tensor | None, ...]:
+    """As on the CPU."""
+    tiles, tiling = _tiling(saved)
     programs = min(tiles, _MAX_PROGRAMS)
-    grad_z = z.new_empty(z.shape)
-    sums = z.new_empty((programs, 3, z.size(1)), dtype=torch.float32)
-    inputs = _inputs(z, add, share, columns, steps)
+    grad_z = saved.new_empty(saved.shape)
+    sums = saved.new_empty((programs, 3, saved.size(1)), dtype=torch.float32)
+    inputs = _arguments(saved, add, weight_sum, biases, steps)
     launch(backward_kernel, (programs,), grad.contiguous(), grad_z, sums, *inputs, **tiling)
-    return grad_z, sums.sum(0)
+    grad_a = grad_z @ weight.to(saved.dtype) if needs[0] else None
+    grad_weight = grad_z.t() @ a.to(saved.dtype) if needs[1] else None
+    return grad_a, grad_weight, grad_z, sums.sum(0)
 
 
-def _inputs(
-    z: Tensor, add: Tensor | None, share: Tensor | None, columns: Tensor, steps: Steps
+def _arguments(
+    z: Tensor, add: Tensor | None, weight_sum: Tensor | None, biases: Tensor, steps: Steps
 ) -> tuple[object, ...]:
-    tensors = map(contiguous, (z, add, share, columns))
-    flags = bool(steps.relu), bool(steps.normalize)
-    return *tensors, z.size(0), steps.seed, steps.threshold, float(steps.gain), z.size(1), *flags
+    relu, normalize, threshold, gain, seed = steps.flags()
+    tensors = map(contiguous, (z, add, weight_sum, biases))
+    return *tensors, z.size(0), seed, threshold, gain, z.size(1), relu, normalize
 
 
 def _tiling(z: Tensor) -> tuple[int, dict[str, int]]:

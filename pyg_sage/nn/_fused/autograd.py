@@ -1,41 +1,34 @@
 """What the kernel-backed autograd functions share."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 
 import torch
 from torch import Tensor
 
+from pyg_sage._compat import is_batched
 from pyg_sage.kernels.devices import runs_triton
 
-
-def suits_kernels(x: Tensor) -> bool:
-    """Whether the CPU kernels can take `x`; anything else runs on torch operations."""
-    return (
-        x.is_cpu
-        and x.dtype in (torch.float32, torch.float64)
-        and not torch.is_autocast_enabled("cpu")
-    )
+_load = cache(import_module)  # On first use, since the GPU's kernels import Triton.
 
 
-def suits_triton(x: Tensor) -> bool:
-    """Whether the GPU's kernels can take `x`, with autocast or without."""
-    return x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device)
+def suits_cpu_kernels(x: Tensor) -> bool:
+    wide = x.dtype in (torch.float32, torch.float64)
+    return x.is_cpu and wide and not torch.is_autocast_enabled("cpu")
 
 
-def is_eager() -> bool:
-    """False while torch traces, compiles or transforms the code, and cannot see into a kernel."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+def kernels_for(x: Tensor, name: str) -> ModuleType | None:
+    """The CPU's or the GPU's kernels of that name; None leaves `x` to torch operations."""
+    if x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device):
+        return _load(f"pyg_sage.kernels.cuda.{name}")
+    return _load(f"pyg_sage.kernels.cpu.{name}") if suits_cpu_kernels(x) else None
 
 
 def needs_definition(grad: Tensor) -> bool:
     """Whether a backward pass builds a graph or is batched, neither of which a kernel can do."""
-    return torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(grad)
+    return torch.is_grad_enabled() or is_batched(grad)
 
 
 def differentiable_gradients(

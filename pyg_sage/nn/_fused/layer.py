@@ -2,18 +2,34 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyg_sage._compat import has_hooks
 from pyg_sage.graph.block import Block
-from pyg_sage.graph.sparse import take_rows
-from pyg_sage.nn._fused.dense import dense, dropout
-from pyg_sage.nn._fused.sparse import linear, sparse_product
+from pyg_sage.graph.sparse import is_csr, take_rows
+from pyg_sage.nn._fused.dense import dense, dropout, linear, sparse_product
 from pyg_sage.nn.aggregate import messages, neighbor_max, neighbor_sum
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
+
+
+def stock_test(*classes: Any) -> Callable[[Any], bool]:
+    """A test for whether a module's call may be skipped: it is one of these, with no changes."""
+    forwards = {cls: cls.forward for cls in classes}
+
+    def is_stock(module: Any) -> bool:
+        cls = type(module)
+        same = cls in forwards and cls.forward is forwards[cls] and "forward" not in vars(module)
+        return same and not has_hooks(module)
+
+    return is_stock
+
+
+_is_relu = stock_test(torch.nn.ReLU)
 
 
 class FusedLayer:
@@ -24,22 +40,24 @@ class FusedLayer:
     """
 
     def __init__(self, conv: Any, x_src: Tensor, block: Block) -> None:
-        self.conv = conv
-        split = conv.W.weight.size(1) - conv.root_channels
-        self.neighbor_weight, self.root_weight = conv.W.weight.split([split, conv.root_channels], 1)
-        self.send_weight, self.send_bias = conv.Q.weight, conv.Q.bias
+        self.conv, q, w = conv, conv.Q, conv.W
+        self.send_weight, self.send_bias = q.weight, q.bias
+        self.w_weight, self.w_bias = w.weight, w.bias
+        halves = [conv.aggr_channels, self.w_weight.size(1) - conv.aggr_channels]
+        self.neighbor_weight, self.root_weight = self.w_weight.split_with_sizes(halves, 1)
         graph, width, out = block.graph, x_src.size(1), conv.out_channels
-        self.folded = (
-            conv.reduce in ("mean", "sum") and conv.q_act is None and x_src.layout == torch.strided
-        )
-        raw = width * (graph.num_dst * out + _GATHER_COST * graph.num_edges)
-        projected = out * (graph.num_src * width + _GATHER_COST * graph.num_edges)
+        self.folded = conv.reduce in ("mean", "sum") and conv.q_act is None and not is_csr(x_src)
+        gathered = _GATHER_COST * graph.num_edges
+        raw = width * (graph.num_dst * out + gathered)
+        projected = out * (graph.num_src * width + gathered)
         # At equal work, projecting first holds less memory for an input that needs its gradient.
         self.aggregates_first = self.folded and raw + x_src.requires_grad <= projected
         if self.folded:
-            with torch.autocast(self.send_weight.device.type, enabled=False):
-                self.send_weight = self.neighbor_weight @ self.send_weight
-                self.send_bias = self.neighbor_weight @ self.send_bias
+            device = self.w_weight.device.type
+            narrowed = torch.is_autocast_enabled(device)
+            with torch.autocast(device, enabled=False) if narrowed else nullcontext():
+                self.send_weight = self.neighbor_weight.mm(self.send_weight)
+                self.send_bias = self.neighbor_weight.mv(self.send_bias)
 
     @property
     def can_narrow(self) -> bool:
@@ -63,44 +81,45 @@ class FusedLayer:
         if self.aggregates_first:
             return x_src
         q_act = self.conv.q_act
-        relu = type(q_act) is torch.nn.ReLU
+        relu = _is_relu(q_act)
         sent = linear(x_src, self.send_weight, self.send_bias, relu)
         return sent if q_act is None or relu else q_act(sent)
 
     def receive(self, sent: Tensor, x_dst: Tensor, block: Block, p: float = 0.0) -> Tensor:
         """The block's destinations, the first rows of `x_dst`, after dropout of rate `p`."""
-        conv = self.conv
+        conv, rows = self.conv, block.graph.num_dst
         exact = torch.float64 if sent.dtype == torch.float64 else torch.float32
         weight = None if block.weight is None else block.weight.to(exact)
-        scale = None
-        if conv.reduce == "mean" and weight is None:
-            scale = block.graph.ptr.diff().clamp_(min=1).to(exact).reciprocal_()
-        elif conv.reduce == "mean" and weight is not None:  # A tiny total has no reciprocal.
+        scale = weight_sum = None
+        if weight is None:
+            weight_sum = block.graph.ptr.diff().to(exact)
+            if conv.reduce == "mean":
+                scale, weight_sum = weight_sum.clamp(min=1).reciprocal_(), weight_sum.sign_()
+        elif conv.reduce == "mean":  # A tiny total has no reciprocal.
             total = block.row_sums(weight.abs())
             weight = weight / block.spread(total.masked_fill(total == 0, 1))
         terms: dict[str, Any] = {}
-        if self.aggregates_first and x_dst.layout == torch.strided:
+        if self.aggregates_first:
             a = neighbor_sum(sent, block, weight, scale, beside=x_dst)
             matrix = torch.cat([self.send_weight, self.root_weight], 1)
             # Q's bias came along every edge, so it enters as often as the weights add up to.
-            total = block.graph.ptr.diff().to(exact) if weight is None else block.row_sums(weight)
-            terms = {"share": total if scale is None else total * scale, "shared": self.send_bias}
+            weight_sum = weight_sum if weight is None else block.row_sums(weight)
+            terms = {"weight_sum": weight_sum, "q_bias": self.send_bias}
+        elif self.folded:
+            a, matrix = take_rows(x_dst, 0, rows), self.root_weight
+            terms = {"add": self._aggregate(sent, block, weight, scale)}
+        elif is_csr(x_dst):
+            a, matrix = self._aggregate(sent, block, weight, scale), self.neighbor_weight
+            x_dst = take_rows(x_dst, 0, rows) if x_dst.is_cpu else x_dst  # A GPU would be awaited.
+            terms = {"add": take_rows(sparse_product(x_dst, self.root_weight), 0, rows)}
         else:
-            rows = block.graph.num_dst
-            if x_dst.is_cpu or x_dst.layout == torch.strided:  # Cutting CSR would wait for a GPU.
-                x_dst = take_rows(x_dst, 0, rows)
-            if self.folded:
-                a, matrix = x_dst, self.root_weight
-                terms = {"add": self._aggregate(sent, block, weight, scale)}
-            elif x_dst.layout == torch.sparse_csr:
-                a, matrix = self._aggregate(sent, block, weight, scale), self.neighbor_weight
-                terms = {"add": take_rows(sparse_product(x_dst, self.root_weight), 0, rows)}
-            else:
-                a, matrix = self._aggregate(sent, block, weight, scale, x_dst), conv.W.weight
-        if conv.act is None or type(conv.act) is torch.nn.ReLU:
-            last = {"relu": conv.act is not None, "bias": conv.bias, "normalize": conv.normalize}
-            return dense(a, matrix, conv.W.bias, **terms, **last, p=p)
-        return dropout(conv.finish(dense(a, matrix, conv.W.bias, **terms)), p)
+            a = self._aggregate(sent, block, weight, scale, take_rows(x_dst, 0, rows))
+            matrix = self.w_weight
+        act = conv.act
+        if act is None or _is_relu(act):
+            last = {"relu": act is not None, "bias": conv.bias, "normalize": conv.normalize}
+            return dense(a, matrix, self.w_bias, **terms, **last, p=p)
+        return dropout(conv.finish(dense(a, matrix, self.w_bias, **terms)), p)
 
     def _aggregate(
         self,
@@ -112,14 +131,18 @@ class FusedLayer:
     ) -> Tensor:
         if self.conv.reduce in ("mean", "sum"):
             return neighbor_sum(sent, block, weight, scale, beside)
+        module, graph = self.conv.aggr_module, block.graph
         if self.conv.reduce == "max":
             out = neighbor_max(sent, block, weight)
-        elif block.graph.num_edges == 0 and not block.max_degree:
-            out = sent.new_zeros(block.graph.num_dst, self.conv.aggr_channels)
+        elif (block.whole or block).graph.num_edges == 0:
+            out = sent.new_zeros(graph.num_dst, self.conv.aggr_channels)
         else:
-            module, graph, padding = self.conv.aggr_module, block.graph, {}
-            if "max_num_elements" in inspect.signature(module.forward).parameters:
-                padding = {"max_num_elements": block.max_degree}
+            padding = {"max_num_elements": block.max_degree} if pads(module) else {}
             sent = messages(sent, weight, block)
             out = module(sent, graph.dst(), dim_size=graph.num_dst, dim=0, **padding)
         return out if beside is None else torch.cat([out.to(beside.dtype), beside], 1)
+
+
+def pads(aggregation: torch.nn.Module) -> bool:
+    """Whether an aggregation, such as an LSTM, pads each node's messages to the largest degree."""
+    return "max_num_elements" in inspect.signature(aggregation.forward).parameters

@@ -1,0 +1,106 @@
+"""Each private name of torch and PyG does what we rely on, and the layer can do without them."""
+
+import ctypes
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.nn.modules import module as all_modules
+from torch.testing import assert_close
+from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+from torch_geometric.data import Data
+
+from pyg_sage import WeightedSAGEConv, _compat
+from pyg_sage.nn.conv import can_fuse
+from tests.reference import dense_conv, random_graph, shaken
+
+
+@pytest.mark.parametrize("present", [True, False])
+def test_assert_async(present, monkeypatch):
+    if not present:
+        monkeypatch.delattr(torch, "_assert_async")
+    _compat.assert_async(torch.tensor(True))
+    with pytest.raises(RuntimeError if present else AssertionError):
+        _compat.assert_async(torch.tensor(False))
+
+
+def test_version():
+    x = torch.zeros(2)
+    before = _compat.version(x)
+    x[:1].add_(1)
+    assert _compat.version(x) == before + 1
+    with torch.inference_mode():
+        assert _compat.version(torch.zeros(2)) is None
+
+
+def test_is_eager():
+    assert _compat.is_eager()
+    for context in forward_ad.dual_level(), FlopCounterMode(display=False):
+        with context:
+            assert not _compat.is_eager()
+    assert not torch.vmap(lambda x: x * _compat.is_eager())(torch.ones(2)).any()
+
+
+def test_is_batched():
+    x, seen = torch.ones(2, requires_grad=True), []
+    y = 2 * x
+    y.register_hook(lambda grad: seen.append(_compat.is_batched(grad)))
+    torch.autograd.grad(y, x, torch.ones(2), retain_graph=True)
+    torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
+    assert seen == [False, True]
+
+
+def test_a_datas_attributes():
+    data = Data(a=1)
+    assert _compat.attributes(data) == {"a": 1} and _compat.storage_of(data) is data.stores[0]
+    _compat.set_attributes(data, {"b": 2})
+    assert data.to_dict() == {"b": 2}
+
+
+def test_shared_storage():
+    storage = _compat.shared_storage(24)
+    assert storage.is_shared() and storage.nbytes() == 24
+
+
+def test_torch_library():
+    assert ctypes.CDLL(_compat.torch_library()).PyInit__C
+
+
+def test_index_sampler():
+    class Reversed(_compat.IndexSamplerMixin, DataLoader):
+        def index_sampler(self, stock):
+            return list(stock)[::-1]
+
+    assert [batch.tolist() for batch in Reversed(range(3), batch_size=2)] == [[2], [0, 1]]
+
+
+def test_lerp_all():
+    tensors = [torch.zeros(1), torch.ones(1)]
+    _compat.lerp_all(tensors, [torch.full((1,), 5.0)] * 2, 0.25)
+    assert torch.cat(tensors).tolist() == [1.25, 2]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (torch._C, "_are_functorch_transforms_active"),
+        (torch._C, "_len_torch_dispatch_stack"),
+        (forward_ad, "_current_level"),
+        (all_modules, "_global_forward_hooks"),
+        (WeightedSAGEConv, "_jinja_propagate"),
+        (torch._C._functorch, "is_legacy_batchedtensor"),
+    ],
+)
+def test_the_layer_does_without_a_private_name(owner, name, monkeypatch):
+    torch.manual_seed(0)
+    conv, graph = shaken(WeightedSAGEConv(6, 8)).double(), random_graph(dtype=torch.float64)
+    expected = dense_conv(conv, *graph)
+    wanted = torch.autograd.grad(expected.sum(), conv.Q.weight)
+    assert can_fuse(conv)
+    monkeypatch.delattr(owner, name)
+    assert can_fuse(conv) == (name == "is_legacy_batchedtensor")  # Only backward needs that one.
+    if owner is not all_modules:  # torch itself calls no module without it.
+        out = conv(*graph)
+        assert_close(out, expected)
+        assert_close(torch.autograd.grad(out.sum(), conv.Q.weight), wanted)
