@@ -16,7 +16,7 @@ dependencies:
   - scikit-learn>=1.5
   - ogb>=1.3.6
   - pandas>=2.2.2
-  - pyarrow>=18
+  - pyarrow>=18.1
   - safetensors>=0.4.3
   - matplotlib-base>=3.8.4
   - tyro>=1.0.10
