@@ -102,6 +102,7 @@ class LinkTask(Task):
         if pairs.neg is not None:
             negatives = score(out, pairs.neg[0], pairs.neg[1, :, None])[:, 0].cpu()
         else:
+            assert pairs.neg_dst is not None
             negatives = score(out, pairs.pos[0], pairs.neg_dst).cpu()
         usable = [metric for metric in self.metrics if negatives.size(-1) >= metric.min_negatives]
         return {metric.name: float(metric.score(positives, negatives)) for metric in usable}
