@@ -88,9 +88,10 @@ def select(value: Any, index: Tensor, level: Level) -> Any:
         value = value.take(index.cpu().numpy(), axis=level.dim)
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
         return torch.from_numpy(value) if numeric else value
+    rows: Any = index
     if hasattr(value, "tocsr"):  # SciPy.
-        value, index = value.tocsr(), index.cpu()
-    return value[:, index] if level.dim else value[index]
+        value, rows = value.tocsr(), index.cpu().numpy()
+    return value[:, rows] if level.dim else value[rows]
 
 
 def take_apart(data: Data) -> tuple[Graph, dict[str, Any], dict[str, Any]]:
