@@ -58,13 +58,10 @@ def _command(operation: Callable) -> Callable:
     def command(*model: Path, **flags: object) -> tuple[Callable, dict[str, Any]]:
         return operation, signature.bind(*model, **flags).arguments
 
-    command.__doc__, command.__annotations__ = (
-        operation.__doc__,
-        {
-            name: _FLAG_TYPES.get(name) or _FLAG_TYPES.get(p.annotation, p.annotation)
-            for name, p in signature.parameters.items()
-        },
-    )
+    command.__doc__ = operation.__doc__
+    for name in signature.parameters:
+        hint = operation.__annotations__[name]
+        command.__annotations__[name] = _FLAG_TYPES.get(name) or _FLAG_TYPES.get(hint, hint)
     command.__signature__ = signature  # type: ignore[attr-defined]
     return command
 

@@ -1,7 +1,4 @@
-"""The four operations. Their signatures and docstrings are also the command's flags and help.
-
-Each imports its work when it is called, so that `pyg-sage --help` does not wait for torch.
-"""
+"""The four operations, whose signatures and docstrings are also the command's flags and help."""
 
 from __future__ import annotations
 
@@ -10,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pyg_sage.tables.options import Declaration, Run, check_count
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The work is imported when it is called, so that --help does not wait for torch.
     import pandas as pd
 
     from pyg_sage.files import PathLike
@@ -86,10 +83,10 @@ def train(
     check_count("epochs", 1 if epochs is None else epochs, 1)
     from pyg_sage.tables import learning
 
-    choices = Declaration(
-        source, target, id, weight, header, node_header, label, features, directed
+    declared = Declaration(
+        edges, nodes, source, target, id, weight, header, node_header, label, features, directed
     )
-    return learning.train(edges, nodes, choices, Run(out, force, device, quiet), epochs, seed, demo)
+    return learning.train(declared, Run(out, force, device, quiet, epochs, seed), demo)
 
 
 def embed(
@@ -125,8 +122,8 @@ def embed(
     """
     from pyg_sage.tables.serving import Request
 
-    choices = Declaration(source, target, id, weight, header, node_header)
-    return Request(model, edges, nodes, choices, Run(out, force, device, quiet), same_ids).embed()
+    declared = Declaration(edges, nodes, source, target, id, weight, header, node_header)
+    return Request(model, declared, Run(out, force, device, quiet), same_ids).embed()
 
 
 def predict(
@@ -163,8 +160,8 @@ def predict(
     """
     from pyg_sage.tables.serving import Request
 
-    choices = Declaration(source, target, id, weight, header, node_header)
-    return Request(model, edges, nodes, choices, Run(out, force, device, quiet), same_ids).predict()
+    declared = Declaration(edges, nodes, source, target, id, weight, header, node_header)
+    return Request(model, declared, Run(out, force, device, quiet), same_ids).predict()
 
 
 def recommend(
@@ -205,9 +202,8 @@ def recommend(
     check_count("top", top, 1)
     from pyg_sage.tables.serving import Request
 
-    choices = Declaration(source, target, id, weight, header, node_header)
-    request = Request(model, edges, nodes, choices, Run(out, force, device, quiet), same_ids)
-    return request.recommend(top, only)
+    declared = Declaration(edges, nodes, source, target, id, weight, header, node_header)
+    return Request(model, declared, Run(out, force, device, quiet), same_ids).recommend(top, only)
 
 
 for _operation in (train, embed, predict, recommend):

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from pyg_sage.files import DAMAGE, PathLike, one_line
 from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import TableError
-from pyg_sage.tables.io.writing import writing
+from pyg_sage.tables.io.layout import Hints
+from pyg_sage.tables.io.reading import read_table
+from pyg_sage.tables.io.writing import write_table, writing
 from pyg_sage.tables.values import TEXT
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.saved import check_destination, load_model, write_model
@@ -81,15 +82,14 @@ class TableModel:
             saved: Any = model.extra["tables"]
             ids = None
             if model.shape.num_nodes:
-                with Path(folder, IDS_FILE).open("rb") as file:
-                    ids = pyarrow.parquet.ParquetFile(file).read()["id"].combine_chunks().cast(TEXT)
+                ids = read_table(Path(folder, IDS_FILE), Hints(1)).column("id").cast(TEXT)
                 if len(ids) != model.shape.num_nodes:
                     raise ValueError(f"{IDS_FILE} has {len(ids)} ids, not {model.shape.num_nodes}")
             if saved.get("graph"):  # Format 1 keeps it beside the model's own.
                 add_graph(model, saved["graph"])
             schema, scores = Schema.from_dict(saved["schema"]), Scores(**saved["scores"])
             return cls(model, schema, scores, saved["notes"], ids, Path(folder))
-        except (*DAMAGE, OSError, pa.ArrowException) as error:
+        except DAMAGE as error:
             raise TableError(f"cannot open the model in {folder}: {one_line(error)}") from None
 
     def save(self, folder: PathLike, force: bool = False) -> None:
@@ -107,8 +107,7 @@ def write_folder(
         new.mkdir()
         add_files(new)
         if saved.ids is not None:
-            with (new / IDS_FILE).open("wb") as file:
-                pyarrow.parquet.write_table(pa.table({"id": saved.ids}), file)
+            write_table([pa.table({"id": saved.ids})], new / IDS_FILE)
         write_model(saved.model, new, needed=[] if saved.ids is None else [IDS_FILE])
     saved.folder = Path(folder)
 

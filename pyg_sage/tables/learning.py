@@ -14,7 +14,6 @@ from pyg_sage.graph import Graph
 from pyg_sage.tables.building.loading import TableGraph, read_graph
 from pyg_sage.tables.errors import OptionError, TableError, show, show_all
 from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder, write_folder
-from pyg_sage.tables.io.reading import Source
 from pyg_sage.tables.io.writing import check_place, write_table
 from pyg_sage.tables.options import Declaration, Run
 from pyg_sage.tables.values import TEXT
@@ -25,30 +24,21 @@ from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
 
 
-def train(
-    edges: Source | None,
-    nodes: Source | None,
-    choices: Declaration,
-    run: Run,
-    epochs: int | None,
-    seed: int,
-    demo: bool,
-) -> TableModel:
+def train(declared: Declaration, run: Run, demo: bool) -> TableModel:
     """What `tables.train` does."""
     if demo:
-        if edges is not None or nodes is not None:
+        if declared.edges is not None or declared.nodes is not None:
             raise OptionError("--demo brings its own tables, so it takes no --edges or --nodes")
-        edges, nodes = _cora_tables()
-        choices.label = choices.label or "subject"
-    if edges is None:
+        declared.edges, declared.nodes = _cora_tables()
+        declared.label = declared.label or "subject"
+    if declared.edges is None:
         raise OptionError("train needs --edges, or --demo")
     if run.out is not None:
-        check_place(run.out, [edges, nodes])
+        check_place(run.out, [declared.edges, declared.nodes])
         check_folder(run.out, run.force)
     World.join(run.device)  # A wrong device is refused before the tables are read.
-    graph = read_graph(edges, nodes, choices)
-    learn = _on_links if choices.label is None else _on_labels
-    report, scores, data = learn(graph, run, epochs, seed)
+    graph = read_graph(declared)
+    report, scores, data = (_on_links if declared.label is None else _on_labels)(graph, run)
     model = TableModel(report.model, graph.schema, scores, graph.notes)
     if report.model.shape.num_nodes:
         model.ids = graph.ids.cast(TEXT)
@@ -59,8 +49,8 @@ def train(
 
         write_plots(report, data, folder, graph.schema.classes or None)
         if demo:
-            write_table([edges], folder / "edges.csv")
-            write_table([nodes], folder / "nodes.csv")
+            write_table([declared.edges], folder / "edges.csv")
+            write_table([declared.nodes], folder / "nodes.csv")
 
     if run.out is not None:
         write_folder(model, run.out, run.force, add_files)
@@ -76,12 +66,10 @@ def _cora_tables() -> tuple[pa.Table, pa.Table]:
     return pa.table({"source": source, "target": target}), pa.table(nodes)
 
 
-def _on_labels(
-    graph: TableGraph, run: Run, epochs: int | None, seed: int
-) -> tuple[Report, Scores, Data]:
+def _on_labels(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
     """The baseline gives every node the classes' frequencies in training."""
     data, count = graph.data, len(graph.schema.classes)
-    train, valid, test = random_split(data.y, seed=seed)
+    train, valid, test = random_split(data.y, seed=run.seed)
     if not valid.any():
         valid, test = test, valid
     if not valid.any():
@@ -90,32 +78,29 @@ def _on_labels(
             f"in {count} classes, too few to hold any out; label five rows a class or more"
         )
     data.train_mask, data.val_mask, data.test_mask, data.num_classes = train, valid, test, count
-    settings = _settings(
-        lambda: defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes)), graph, epochs
-    )
     _announce(graph, run, f"Learning {count} classes from {int(train.sum()):,} labels")
-    execution = Execution(device=run.device, progress=not run.quiet)
-    report = train_nodes(data, settings, first_seed=seed, execution=execution)
+
+    def usual() -> list[Settings]:
+        return defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes))
+
+    report = train_nodes(data, **_arguments(usual, graph, run))
     logits = data.y[train].bincount(minlength=count).log1p()
     parts = [(logits.expand(len(y), -1), y) for y in (data.y[valid], data.y[test]) if len(y)]
     score = resolve(report.metric, NODE_METRICS).score
     return report, _scores(report, "majority class", "nodes", score, parts), data
 
 
-def _on_links(
-    graph: TableGraph, run: Run, epochs: int | None, seed: int
-) -> tuple[Report, Scores, Data]:
+def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
     """The baseline scores a pair by its source's out-degree times its target's in-degree."""
     directed = graph.schema.directed
     held_out = min(0.05, 100_000 / (graph.data.num_edges / (1 if directed else 2)))
     try:
-        links = split_edges(graph.data, held_out, held_out, seed, undirected=not directed)
+        links = split_edges(graph.data, held_out, held_out, run.seed, undirected=not directed)
     except ValueError as error:
         raise TableError(f"{graph.edge_name}: {error}") from None
-    settings = _settings(lambda: defaults.for_links(compress(links.data)), graph, epochs)
     _announce(graph, run, "Learning from the links, without labels")
-    execution = Execution(device=run.device, progress=not run.quiet)
-    report = train_links(links, settings, first_seed=seed, execution=execution)
+    arguments = _arguments(lambda: defaults.for_links(compress(links.data)), graph, run)
+    report = train_links(links, **arguments)
     sent, received = (end.bincount(minlength=len(graph.ids)) for end in links.data.edge_index)
 
     def product(pairs: Any) -> Tensor:
@@ -126,14 +111,14 @@ def _on_links(
     return report, _scores(report, "degree product", "links", score, parts), links.data
 
 
-def _settings(
-    usual: Callable[[], list[Settings]], graph: TableGraph, epochs: int | None
-) -> list[Settings] | None:
-    """The trainer's candidates as the flags change them; left alone, it adds reverse edges."""
+def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run) -> dict[str, Any]:
+    """The trainer's keywords, with its `usual` candidates as the flags change them."""
     changes: dict[str, Any] = {"reverse_edges": False} if graph.schema.directed else {}
-    if epochs is not None:
-        changes["epochs"] = epochs
-    return list(dict.fromkeys(replace(s, **changes) for s in usual())) if changes else None
+    if run.epochs is not None:
+        changes["epochs"] = run.epochs
+    settings = list(dict.fromkeys(replace(s, **changes) for s in usual())) if changes else None
+    execution = Execution(device=run.device, progress=not run.quiet)
+    return {"settings": settings, "first_seed": run.seed, "execution": execution}
 
 
 def _scores(

@@ -4,15 +4,21 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from os import PathLike
+from typing import TYPE_CHECKING
 
 from pyg_sage.tables.errors import OptionError
+
+if TYPE_CHECKING:
+    from pyg_sage.files import PathLike
+    from pyg_sage.tables.io.reading import Source
 
 
 @dataclass
 class Declaration:
-    """The user's choices, as `tables.train` describes them. What is None is left to a guess."""
+    """The tables and their columns, as `tables.train` describes them. None is left to a guess."""
 
+    edges: "Source | None"
+    nodes: "Source | None" = None
     source: str | None = None
     target: str | None = None
     id: str | None = None
@@ -32,12 +38,14 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Run:
-    """Where an operation computes and writes."""
+    """How an operation computes, and where it writes."""
 
-    out: str | PathLike[str] | None
+    out: "PathLike | None"
     force: bool
     device: str
     quiet: bool
+    epochs: int | None = None
+    seed: int = 0
 
     def say(self, *lines: str) -> None:
         for line in () if self.quiet else lines:

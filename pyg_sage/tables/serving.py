@@ -1,7 +1,7 @@
 """Applies a model of tables to a graph: embeddings, predictions and recommended links."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from pyg_sage.nn.ranking import best_links
 from pyg_sage.tables.building.loading import apply_schema
 from pyg_sage.tables.errors import OptionError, TableError, show
 from pyg_sage.tables.folder import IDS_FILE, TableModel
-from pyg_sage.tables.io.reading import Source
 from pyg_sage.tables.io.writing import check_file, check_place, write_table
 from pyg_sage.tables.options import Declaration, Run, as_strings
 from pyg_sage.tables.values import TEXT, positions
@@ -34,22 +33,17 @@ class Request:
     """A model on its device, and the graph to which it is applied."""
 
     def __init__(
-        self,
-        model: TableModel | PathLike,
-        edges: Source,
-        nodes: Source | None,
-        choices: Declaration,
-        run: Run,
-        same_ids: bool,
+        self, model: TableModel | PathLike, declared: Declaration, run: Run, same_ids: bool
     ) -> None:
         saved = model if isinstance(model, TableModel) else TableModel.load(model)
         if run.out is not None:
-            check_place(run.out, [edges, nodes, saved.folder and saved.folder / IDS_FILE])
+            ids_file = saved.folder and saved.folder / IDS_FILE
+            check_place(run.out, [declared.edges, declared.nodes, ids_file])
             check_file(run.out, run.force)
         self.model, self.schema, self.run = saved.model, saved.schema, run
         self.device = World.join(run.device).device
         self.model.net.to(self.device)
-        self.graph = apply_schema(saved.schema, edges, nodes, choices)
+        self.graph = apply_schema(saved.schema, declared)
         self.rows = None if saved.ids is None else self._rows(saved.ids, same_ids)
 
     def _rows(self, known: pa.Array, same_ids: bool) -> Tensor:
@@ -102,31 +96,26 @@ class Request:
             )
         z = self.model.embed(graph.data, ids=self.rows).to(self.device)
         known = Graph.from_edges(graph.data.edge_index.flip(0), size, size)
-        sides = None
-        if self.schema.two_sided and graph.sides.max() < 3:
-            sides = torch.from_numpy(graph.sides)
+        decoder = self.model.decoder or DotDecoder()
+        two_sided = self.schema.two_sided and graph.sides.max() < 3
+        sides = torch.from_numpy(graph.sides) if two_sided else None
+        if two_sided:
             graph.notes.append("No id is both a source and a target: each gets the other kind only")
         if self.schema.classes:
-            graph.notes.append(
-                "This model ranks by likeness of class; one without --label, by links"
-            )
-        decoder = self.model.decoder or DotDecoder()
+            graph.notes.append("A classifier ranks by likeness of class; train without --label")
 
-        def chunks() -> Iterator[pa.Table]:
-            parts = sources.split(max(1, _CHUNK_ROWS // min(top, size)))
-            pause = 0.1 if sys.stderr.isatty() else 10
-            for part in tqdm(
-                parts, leave=False, delay=1, mininterval=pause, disable=self.run.quiet
-            ):
-                blocks = zip(*best_links(decoder, z, known, part, top, sides), strict=True)
-                _, targets, scores = (torch.cat(block).numpy() for block in blocks)
-                row, rank = np.nonzero(~np.isneginf(scores))
-                ends = graph.ids.take(part.numpy()[row]), graph.ids.take(targets[row, rank])
-                yield pa.table(
-                    [*ends, rank + 1, scores[row, rank]], ["source", "target", "rank", "score"]
-                )
+        def chunk(part: Tensor) -> pa.Table:
+            blocks = zip(*best_links(decoder, z, known, part, top, sides), strict=True)
+            _, targets, scores = (torch.cat(block).numpy() for block in blocks)
+            row, rank = np.nonzero(~np.isneginf(scores))
+            source, target = graph.ids.take(part.numpy()[row]), graph.ids.take(targets[row, rank])
+            columns = [source, target, rank + 1, scores[row, rank]]
+            return pa.table(columns, ["source", "target", "rank", "score"])
 
-        return self._deliver(chunks())
+        parts = sources.split(max(1, _CHUNK_ROWS // min(top, size)))
+        pause = 0.1 if sys.stderr.isatty() else 10
+        with tqdm(parts, leave=False, delay=1, mininterval=pause, disable=self.run.quiet) as bar:
+            return self._deliver(map(chunk, bar))
 
     def _find(self, only: list[str]) -> Tensor:
         if not only:

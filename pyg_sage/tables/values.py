@@ -3,6 +3,7 @@
 import ast
 import re
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -98,11 +99,7 @@ def as_names(column: pa.Array) -> pa.Array:
 
 
 def vocabulary(names: pa.Array, limit: int) -> list[str]:
-    """The `limit` commonest names, in alphabetical order.
-
-    Of words that differ only in letter case, the commonest spelling stands for all; names of one or
-    two letters, such as `a` and `A`, stay apart.
-    """
+    """The `limit` commonest names, sorted. `Spam` and `spam` are one, but not `A` and `a`."""
     counts = pa.Table.from_struct_array(names.drop_null().value_counts())
     common = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:limit]
     spellings: dict[str, str] = {}
@@ -129,30 +126,19 @@ def numeric_fraction(column: pa.Array) -> float:
     return float((matches(text, _POINT) | matches(text, _COMMA)).mean()) if len(text) else 0.0
 
 
-def as_numbers(
-    column: pa.Array, decimal_comma: bool = False, mark: str | None = None
-) -> np.ndarray:
+def as_numbers(column: pa.Array, semicolons: bool = False, mark: str | None = None) -> np.ndarray:
     """The values as float64, with NaN where they are missing. See `read_numbers`."""
-    return read_numbers(column, decimal_comma, mark)[0]
+    return read_numbers(column, semicolons, mark)[0]
 
 
 def read_numbers(
-    column: pa.Array, decimal_comma: bool, mark: str | None = None
+    column: pa.Array, semicolons: bool, mark: str | None = None
 ) -> tuple[np.ndarray, str | None]:
-    """The values as float64, and their decimal mark if they have commas or thousands separators.
-
-    Text may have a decimal point or a decimal comma throughout the column, thousands separators, a
-    currency sign or a percent sign. Where both readings fit every cell (`1,234`), the `mark` of an
-    earlier table settles it. Failing that, a comma marks thousands, except with `decimal_comma`.
-    There both signs mark decimals, unless `1.200` stands beside `950`, which no format of decimals
-    gives.
-    """
-    dotted = decimal_comma and is_text(column) and matches(column[:1000], r"\.\d{3}$").any()
+    """The values as float64, and their decimal mark if they have commas or thousands separators."""
+    dotted = semicolons and is_text(column) and matches(column[:1000], r"\.\d{3}$").any()
     if not dotted and not pa.types.is_temporal(column.type):
-        try:
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), None
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
     spelled = _number_text(column)
     text = pc.replace_substring_regex(spelled, _DECORATION, "")
     empty = mask(text.is_null())
@@ -164,11 +150,13 @@ def read_numbers(
         raise ColumnError(f"mixes decimal points and decimal commas, as in {examples}")
     commas = matches(text, ",").any()
     if point.all() and comma.all():
+        # `1,234` reads both ways. An earlier table's `mark` settles it, or else a comma marks
+        # thousands. Between `semicolons` both signs mark decimals, but for `1.200` beside `950`.
         grouped = matches(text, r"[.,]\d\d0$").any() and matches(text, r"^[+-]?\d\d\d?$").any()
         if commas:
-            mark = mark or ("," if decimal_comma and not grouped else ".")
+            mark = mark or ("," if semicolons and not grouped else ".")
         else:
-            mark = "," if decimal_comma and (mark == "," if mark else grouped) else "."
+            mark = "," if semicolons and (mark == "," if mark else grouped) else "."
     else:
         mark = "." if point.all() else ","
     if mark == ",":
@@ -178,21 +166,17 @@ def read_numbers(
     return numbers, mark if commas or mark == "," else None
 
 
-def as_flags(column: pa.Array, decimal_comma: bool = False) -> np.ndarray:
+def as_flags(column: pa.Array, semicolons: bool = False) -> np.ndarray:
     """Like `as_numbers`, with true and yes as 1, and false and no as 0."""
     if is_text(column):
         found = positions(pc.utf8_lower(pc.utf8_trim_whitespace(column)), list(TRUTHS))
         digits = pa.array(map(str, TRUTHS.values()), TEXT).take(pa.array(found, mask=found < 0))
         column = pc.coalesce(digits, column.cast(TEXT))
-    return as_numbers(column, decimal_comma)
+    return as_numbers(column, semicolons)
 
 
 def as_lists(column: pa.Array, separator: str | None) -> tuple[np.ndarray, pa.Array]:
-    """The items of every list in one array, and before it the row that each came from.
-
-    Text in brackets is read as JSON, Python and NumPy print lists. Other text is split at
-    `separator`, or else at whichever of `|`, `;`, `,` and white space the column uses.
-    """
+    """Each item's row, and the items, of lists or of text in brackets or with a `separator`."""
     if not is_list(column):
         text = without(pc.utf8_trim_whitespace(as_text(column)), MISSING)
         bracketed = matches(text, BRACKETED)
@@ -225,9 +209,7 @@ def _split_bracketed(inner: pa.Array) -> pa.Array:
 def _unquote(item: str) -> str:
     if len(item) < 2 or item[0] not in "\"'" or item[-1] != item[0]:
         return item
-    if "\\" not in item:
-        return item[1:-1]
-    try:  # JSON spells characters past U+FFFF as surrogate pairs.
-        return ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16")
-    except (SyntaxError, ValueError):
-        return item[1:-1]
+    if "\\" in item:
+        with suppress(SyntaxError, ValueError):  # JSON spells characters past U+FFFF as two.
+            return ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16")
+    return item[1:-1]

@@ -5,8 +5,8 @@ from pyg_sage.tables.options import Declaration
 
 
 def read_graph(edges, nodes=None, **choices):
-    return loading.read_graph(edges, nodes, Declaration(**choices))
+    return loading.read_graph(Declaration(edges, nodes, **choices))
 
 
 def apply_schema(schema, edges, nodes=None, **choices):
-    return loading.apply_schema(schema, edges, nodes, Declaration(**choices))
+    return loading.apply_schema(schema, Declaration(edges, nodes, **choices))

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from pyg_sage import tables
@@ -75,6 +76,14 @@ def test_a_failure_leaves_the_old_model(bare, classifier, tmp_path):
     with pytest.raises(TableError, match="cannot be written: No space"):
         write_folder(classifier, tmp_path / "model", True, add_files)
     assert contents(tmp_path) == before
+
+
+def test_other_ids_of_the_same_number_are_refused(bare, tmp_path):
+    bare.save(tmp_path / "model")
+    ids = tmp_path / "model/ids.parquet"
+    pd.read_parquet(ids)[::-1].to_parquet(ids, index=False)
+    with pytest.raises(TableError, match=r"ids\.parquet.*checksum"):
+        TableModel.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "ids.parquet"])

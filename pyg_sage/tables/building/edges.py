@@ -27,9 +27,8 @@ def choose_ends(
     for pair in _USUAL_ENDS:
         found = [name or usual.get(word) for name, word in zip(chosen, pair, strict=True)]
         # In `person,employer,from,to`, the last two are dates.
-        if None not in found and (
-            pair[0] == "source" or set(found) & {*free[:2], source, target} - {None}
-        ):
+        leading = pair[0] == "source" or set(found) & {*free[:2], source, target} - {None}
+        if None not in found and leading:
             chosen = found
 
     def never_repeats(name: str) -> bool:
@@ -45,10 +44,8 @@ def choose_ends(
             "repeats; name the two ends of an edge with --source and --target"
         )
     if len(free) < chosen.count(None):
-        raise edges.error(
-            f"needs a source and a target column, but has only "
-            f"{show_all(edges.names)}, as in {show(edges.columns[0][0])}"
-        )
+        only = f"{show_all(edges.names)}, as in {show(edges.columns[0][0])}"
+        raise edges.error(f"needs a source and a target column, but has only {only}")
     source, target = (name or free.pop(0) for name in chosen)
     if source == target:
         raise edges.error(f"column {show(source)} is both source and target")
@@ -59,17 +56,15 @@ def read_weights(edges: Table, name: str) -> np.ndarray:
     """A column of weights: finite, not negative and not all zero."""
     column = edges.column(name)
     with edges.blame(name):
-        weights = values.as_numbers(column, edges.decimal_comma)
+        weights = values.as_numbers(column, edges.semicolons)
         for bad, cause in [
             (np.isnan(weights), "a missing weight"),
             (weights < 0, "a negative weight"),
             (weights > np.finfo(np.float32).max, "a weight that is infinite or too large"),
         ]:
             if bad.any():
-                example = show(column[int(bad.argmax())].as_py() or "")
-                raise ColumnError(
-                    f"has {cause}, {example}, in row {bad.argmax() + 1:,} of the data"
-                )
+                example = show(column[row := int(bad.argmax())].as_py() or "")
+                raise ColumnError(f"has {cause}, {example}, in row {row + 1:,} of the data")
         if not weights.any():
             raise ColumnError("has only weights of 0")
     return weights
@@ -78,11 +73,7 @@ def read_weights(edges: Table, name: str) -> np.ndarray:
 def merge_edges(
     source: np.ndarray, target: np.ndarray, weights: np.ndarray | None, size: int, directed: bool
 ) -> tuple[Tensor, Tensor | None, int]:
-    """`edge_index` sorted by target and source, its weights, and the number of repeated rows.
-
-    Repeated rows are one edge with the sum of their weights. Unless `directed`, each edge then runs
-    both ways, and a pair listed both ways takes the larger of its two weights.
-    """
+    """`edge_index` sorted by target, its weights, and how many rows repeat an earlier one."""
     if weights is None:  # Sorting bare keys is several times faster than building a matrix.
         keys = distinct(pack(target, source))
         repeats = len(source) - len(keys)
@@ -93,6 +84,7 @@ def merge_edges(
         np.right_shift(keys, 32, out=edge_index[1])
         return torch.from_numpy(edge_index), None, repeats
     # SciPy drops zeros, so they pass through as a number that float32 rounds to 0.
+    # It adds the weights of repeated rows; a pair listed both ways then takes the larger one.
     matrix = sparse.csr_array((np.maximum(weights, 1e-300), (target, source)), (size, size))
     repeats = len(source) - matrix.nnz
     edges = (matrix if directed else matrix.maximum(matrix.T)).tocoo(copy=False)

@@ -1,6 +1,7 @@
 """The five ways in which a column becomes features. Their names and fields are stored in models."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -8,34 +9,26 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from pyg_sage.tables import values
-from pyg_sage.tables.errors import ColumnError
+from pyg_sage.tables.errors import ColumnError, show
+from pyg_sage.tables.io.table import Table
 
-Features = np.ndarray | sparse.coo_array
-
-CLIP = 100.0
+Features: TypeAlias = np.ndarray | sparse.coo_array
 
 
-def _standardise(
-    numbers: np.ndarray, mean: float | list[float], scale: float, missing: np.ndarray | None
-) -> np.ndarray:
+def _standardise(numbers: np.ndarray, mean: float | list, scale: float, flag: bool) -> Features:
     with np.errstate(over="ignore", invalid="ignore"):
         scores = (numbers - np.asarray(mean)) / scale
-    block = np.clip(scores, -CLIP, CLIP, out=scores).astype(np.float32)
-    block[~np.isfinite(numbers)] = 0
-    return np.column_stack([block] if missing is None else [block, missing])
+    block, finite = np.clip(scores, -100, 100, out=scores).astype(np.float32), np.isfinite(numbers)
+    block[~finite] = 0
+    return np.column_stack([block, ~finite.reshape(len(block), -1).any(1)] if flag else [block])
 
 
-def _indicators(size: int, rows: np.ndarray, items: pa.Array, known: list[str]) -> Features:
-    columns = values.look_up(values.as_names(items), known)
-    entries = rows[columns >= 0], columns[columns >= 0]
-    block = sparse.coo_array((np.ones(len(entries[0]), bool), entries), (size, len(known)))
-    return block.tocsr().astype(np.float32).tocoo()  # CSR merges an item that a row repeats.
-
-
-def _other_words(text: pa.Array) -> np.ndarray:
-    """Where text is neither true, false, a number nor missing."""
-    words = values.without(pc.utf8_trim_whitespace(text), (*values.TRUTHS, *values.MISSING))
-    return values.matches(words, r"^\D*$")
+def _note_unknown(table: Table, column: str, unknown: pa.Array) -> None:
+    if len(unknown := unknown.drop_null().unique()):
+        table.note(
+            f"column {show(column)} has values that the model does not know and ignores, such as "
+            f"{show(unknown[0])} ({len(unknown):,} in all)"
+        )
 
 
 def as_matrix(column: pa.Array, separator: str | None, width: int | None = None) -> np.ndarray:
@@ -61,10 +54,9 @@ class Number:
     flag_missing: bool  #: Whether one more feature is 1 where the value is missing.
     decimal_mark: str | None = None  #: Training's, which settles what a later `1,234` means.
 
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
-        numbers = values.as_numbers(column, decimal_comma, self.decimal_mark)
-        missing = ~np.isfinite(numbers) if self.flag_missing else None
-        return _standardise(numbers, self.mean, self.scale, missing)
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        numbers = values.as_numbers(cells, table.semicolons, self.decimal_mark)
+        return _standardise(numbers, self.mean, self.scale, self.flag_missing)
 
 
 @dataclass(frozen=True)
@@ -74,23 +66,14 @@ class Boolean:
     column: str
     flag_missing: bool
 
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
-        if values.is_text(column):
-            column = values.blank(column, _other_words(column))
-        flags = values.as_flags(column, decimal_comma)
-        block = _standardise(flags, 0, 1, ~np.isfinite(flags) if self.flag_missing else None)
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        if values.is_text(cells):
+            known = (*values.TRUTHS, *values.MISSING)
+            other = values.matches(values.without(pc.utf8_trim_whitespace(cells), known), r"^\D*$")
+            _note_unknown(table, self.column, cells.filter(other))
+            cells = values.blank(cells, other)
+        block = _standardise(values.as_flags(cells, table.semicolons), 0, 1, self.flag_missing)
         return sparse.coo_array(block) if np.count_nonzero(block) < block.size / 4 else block
-
-
-@dataclass(frozen=True)
-class Category:
-    """One feature for each of `categories`. Missing and unseen values give all zeros."""
-
-    column: str
-    categories: list[str]
-
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
-        return _indicators(len(column), np.arange(len(column)), column, self.categories)
 
 
 @dataclass(frozen=True)
@@ -103,10 +86,9 @@ class Vector:
     flag_missing: bool
     separator: str | None  #: What parts the items in text without brackets, if that was seen.
 
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
-        matrix = as_matrix(column, self.separator, len(self.mean))
-        missing = ~np.isfinite(matrix).any(1) if self.flag_missing else None
-        return _standardise(matrix, self.mean, self.scale, missing)
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        matrix = as_matrix(cells, self.separator, len(self.mean))
+        return _standardise(matrix, self.mean, self.scale, self.flag_missing)
 
 
 @dataclass(frozen=True)
@@ -117,22 +99,25 @@ class Bag:
     tokens: list[str]
     separator: str | None
 
-    def encode(self, column: pa.Array, decimal_comma: bool) -> Features:
-        return _indicators(len(column), *values.as_lists(column, self.separator), self.tokens)
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        rows, items = values.as_lists(cells, self.separator)
+        found = values.look_up(names := values.as_names(items), self.tokens)
+        _note_unknown(table, self.column, names.filter(found < 0))
+        entries, shape = (rows[found >= 0], found[found >= 0]), (len(cells), len(self.tokens))
+        block = sparse.coo_array((np.ones(len(entries[0]), bool), entries), shape)
+        return block.tocsr().astype(np.float32).tocoo()  # CSR merges an item that a row repeats.
 
 
-Encoding = Number | Boolean | Category | Vector | Bag
+@dataclass(frozen=True)
+class Category:
+    """One feature for each of `categories`. Missing and unseen values give all zeros."""
+
+    column: str
+    categories: list[str]
+
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        lists = pa.FixedSizeListArray.from_arrays(values.as_text(cells), 1)
+        return Bag(self.column, self.categories, None).encode(lists, table)
 
 
-def unseen(encoding: Encoding, column: pa.Array) -> pa.Array:
-    """The distinct values of a column for which its encoding has no feature."""
-    if isinstance(encoding, Category):
-        names, known = values.as_names(column.unique()), encoding.categories
-    elif isinstance(encoding, Bag):
-        items = values.as_lists(column, encoding.separator)[1]
-        names, known = values.as_names(items.unique()), encoding.tokens
-    elif isinstance(encoding, Boolean) and values.is_text(column):
-        return column.filter(_other_words(column)).unique()
-    else:
-        return pa.array([], values.TEXT)
-    return names.filter(values.look_up(names, known) < 0).drop_null()
+Encoding: TypeAlias = Number | Boolean | Vector | Bag | Category

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from pyg_sage.graph.sparse import from_scipy
 from pyg_sage.tables import errors, values
-from pyg_sage.tables.building.encodings import Encoding, Vector, unseen
+from pyg_sage.tables.building.encodings import Encoding, Vector
 from pyg_sage.tables.building.fitting import fit_encoding
+from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import ColumnError, check_limit, show
 from pyg_sage.tables.io.layout import fold
 from pyg_sage.tables.io.table import Table
@@ -19,24 +20,24 @@ _LABEL_FORMS = ("id", "code", "name", "num", "number", "index", "idx", "encoded"
 
 
 def fit_features(
-    nodes: Table, id: str, label: str | None, asked: Sequence[str] | None, y: np.ndarray | None
+    nodes: Table, schema: Schema, asked: Sequence[str] | None, y: np.ndarray | None
 ) -> list[Encoding]:
     """The encodings of the usable columns. Each other one gets a note with the reason."""
     # "a,b" is two columns, unless one is called so.
     parts = [part for n in asked or () for part in ([n] if nodes.find(n) else n.split(","))]
     chosen = set(map(nodes.require, parts))
-    for name, role in ((id, "id"), (label, "label")):
+    for name, role in ((schema.id, "id"), (schema.label, "label")):
         if name in chosen:
             raise nodes.error(f"column {show(name)} is the {role}, so not a feature")
     encodings = []
-    for name in (name for name in nodes.names if name not in (id, label)):
+    for name in (name for name in nodes.names if name not in (schema.id, schema.label)):
         try:
             if asked is not None and name not in chosen:
                 raise ColumnError("is not among the features asked for")
             if asked is None and name in nodes.unnamed:
                 raise ColumnError("has no name")
-            if asked is None and label and y is not None:
-                _check_leak(nodes, name, label, y)
+            if asked is None and schema.label and y is not None:
+                _check_leak(nodes, name, schema.label, y)
             encodings.append(fit_encoding(nodes, name, name in chosen))
         except ColumnError as error:
             if name in chosen and not str(error).startswith("is constant"):
@@ -65,18 +66,6 @@ def _check_leak(nodes: Table, name: str, label: str, y: np.ndarray) -> None:
     )
 
 
-def note_unseen(nodes: Table, encodings: list[Encoding]) -> None:
-    """Notes the categories and items that training did not see."""
-    for encoding in encodings:
-        with nodes.blame(encoding.column):
-            new = unseen(encoding, nodes.column(encoding.column))
-        if len(new):
-            nodes.note(
-                f"column {show(encoding.column)} has values that the model does not know and "
-                f"ignores, such as {show(new[0])} ({len(new):,} in all)"
-            )
-
-
 def encode_features(nodes: Table, encodings: list[Encoding], num_nodes: int) -> torch.Tensor:
     """`x`, as CSR if it is wide and mostly zero. Nodes past the table's end have no values."""
     blocks = []
@@ -87,7 +76,7 @@ def encode_features(nodes: Table, encodings: list[Encoding], num_nodes: int) -> 
         if isinstance(encoding, Vector):
             _check_size(nodes, held + num_nodes * len(encoding.mean))
         with nodes.blame(encoding.column):
-            blocks.append(block := encoding.encode(column, nodes.decimal_comma))
+            blocks.append(block := encoding.encode(column, nodes))
         filled += int(np.count_nonzero(block)) if isinstance(block, np.ndarray) else block.nnz
         _check_size(nodes, held := held + block.size)
     width = sum(block.shape[1] for block in blocks)

@@ -22,11 +22,7 @@ _SAMPLE = 2_000
 
 
 def fit_encoding(nodes: Table, name: str, asked: bool) -> Encoding:
-    """The encoding of a column, or a `ColumnError` that says why it makes no features.
-
-    A column that the user `asked` for is taken even if it looks like an identifier, a date or free
-    text (which becomes a bag of its words).
-    """
+    """A column's encoding, or a `ColumnError`. If `asked` for, names, dates and prose do too."""
     column = nodes.column(name)
     if pa.types.is_dictionary(nodes.stored(name).type) and pa.types.is_integer(column.type):
         return _fit_category(name, column, asked)  # pandas' categorical: codes, not amounts.
@@ -39,7 +35,7 @@ def fit_encoding(nodes: Table, name: str, asked: bool) -> Encoding:
     if not len(filled):
         raise ColumnError("is empty")
     try:
-        numbers, mark = values.read_numbers(column, nodes.decimal_comma)
+        numbers, mark = values.read_numbers(column, nodes.semicolons)
     except ColumnError as error:
         return _fit_text(name, column, sample, error, asked)
     if values.matches(sample, r"^0\d+$").any():
@@ -55,10 +51,8 @@ def _fit_text(
     words = pc.utf8_lower(text.unique())
     if (values.positions(words, [*values.TRUTHS, "0", "1"]) >= 0).all():
         return _fit_numbers(name, values.as_flags(column), asked)
-    if (
-        values.matches(text, values.BRACKETED).all()
-        or values.matches(text, r"^\[.*\]$").mean() > 0.5
-    ):
+    square = values.matches(text, r"^\[.*\]$")
+    if square.mean() > 0.5 or values.matches(text, values.BRACKETED).all():
         return _fit_lists(name, column, None)
     numeric = values.numeric_fraction(sample.unique())
     if numeric == 1 or (numeric >= 0.8 and len(words) >= 10):
@@ -116,9 +110,7 @@ def _moments(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     return mean * unit, float(np.sqrt(np.vdot(scaled, scaled) / finite.sum()) * unit) or 1.0
 
 
-def _fit_numbers(
-    name: str, numbers: np.ndarray, asked: bool, mark: str | None = None
-) -> Number | Boolean:
+def _fit_numbers(name: str, numbers: np.ndarray, asked: bool, mark: str | None = None) -> Encoding:
     finite = numbers[np.isfinite(numbers)]
     if not len(finite):
         raise ColumnError("is empty")
@@ -156,8 +148,7 @@ def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | B
         raise ColumnError("is constant")
     missing = not np.isfinite(matrix).any(1).all()
     if np.count_nonzero(finite) < len(finite) / 10:  # Counts or indicators: zeros stay zeros.
-        return Vector(
-            name, [0.0] * matrix.shape[1], float(abs(finite).max()) or 1.0, missing, separator
-        )
-    mean, scale = _moments(matrix)
+        mean, scale = np.zeros(matrix.shape[1]), float(abs(finite).max()) or 1.0
+    else:
+        mean, scale = _moments(matrix)
     return Vector(name, mean.tolist(), scale, missing, separator)

@@ -3,7 +3,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -17,19 +16,8 @@ from pyg_sage.tables.io.table import Table
 
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _DAMAGED = r"^(\d\.\d+E\+\d\d|#N/A|#REF!|#VALUE!|#NAME\?|\\N)$"
-_PEOPLE = re.compile(r"(user|customer|client|buyer|shopper|student)[ _]?(id)?", re.IGNORECASE)
-_THINGS = re.compile(
-    r"(item|product|order|movie|film|book|song|track|game|course|sku)[ _]?(id)?", re.IGNORECASE
-)
-
-
-@dataclass(frozen=True)
-class _Distinct:
-    """A column of ids as its distinct values in text, and each row's position among them."""
-
-    text: pa.Array
-    codes: np.ndarray
-    type: pa.DataType
+_USERS = r"(?i)(user|customer|client|buyer|shopper|student)[ _]?(id)?"
+_ITEMS = r"(?i)(item|product|order|movie|film|book|song|track|game|course|sku)[ _]?(id)?"
 
 
 def choose_id(nodes: Table, id: str | None, edges: Table, ends: tuple[str, str]) -> str:
@@ -55,31 +43,28 @@ def choose_id(nodes: Table, id: str | None, edges: Table, ends: tuple[str, str])
 def number_nodes(
     edges: Table, nodes: Table | None, schema: Schema
 ) -> tuple[pa.Array, np.ndarray, np.ndarray, np.ndarray]:
-    """Every node's id, the numbers of every edge's source and target, and every node's side.
-
-    The node table's ids come first, in its order; then the others, by length and alphabetically.
-    """
+    """The ids (the node table's, then the others sorted), the edges' two ends, and the sides."""
     ends = schema.source, schema.target
     with ThreadPoolExecutor(2) as pool:
         source, target = pool.map(lambda name: _distinct(edges, name), ends)
-    listed = None if nodes is None or schema.id is None else _listed(nodes, schema.id)
-    _check_spelling(edges, ends, source, target, listed)
-    known = pa.array([], values.TEXT) if listed is None else listed.text
+    known = _listed(nodes, schema.id) if nodes and schema.id else pa.array([], values.TEXT)
+    _check_spelling(edges, ends, [source.dictionary, target.dictionary, known])
 
-    merged = pa.concat_arrays([known, source.text, target.text]).dictionary_encode()
+    merged = pa.concat_arrays([known, source.dictionary, target.dictionary]).dictionary_encode()
     extra = merged.dictionary[len(known) :]
     keys = pa.table({"length": pc.binary_length(extra), "text": extra})
     order = pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")]).to_numpy()
     number = np.arange(len(merged.dictionary), dtype=np.int32)
     number[len(known) :][order] = number[len(known) :].copy()
-    numbers = np.split(number[merged.indices.to_numpy()[len(known) :]], [len(source.text)])
-    pairs = numbers[0][source.codes], numbers[1][target.codes]
+    numbers = np.split(number[merged.indices.to_numpy()[len(known) :]], [len(source.dictionary)])
+    pairs = numbers[0][source.indices.to_numpy()], numbers[1][target.indices.to_numpy()]
     ids = pa.concat_arrays([known, extra.take(order)])
 
     sides = np.zeros(len(ids), np.int8)
     sides[numbers[0]] = 1
     sides[numbers[1]] |= 2
-    if (sides == 3).any() and all(any(map(kind.fullmatch, ends)) for kind in (_PEOPLE, _THINGS)):
+    two_kinds = all(any(re.fullmatch(kind, end) for end in ends) for kind in (_USERS, _ITEMS))
+    if two_kinds and (sides == 3).any():
         raise edges.error(
             f"columns {show(ends[0])} and {show(ends[1])} share ids, such as "
             f"{values.first(ids, sides == 3)}, which would be one node; put a prefix before the "
@@ -87,7 +72,8 @@ def number_nodes(
         )
     if nodes is not None:
         _check_match(edges, nodes, schema, ids, pairs, linked=sides[: len(known)] > 0)
-    return _as_given(ids, [listed] if listed else [source, target]), *pairs, sides
+    origins = [nodes.chunks(schema.id)] if nodes and schema.id else list(map(edges.chunks, ends))
+    return _as_given(ids, [origin.type for origin in origins]), *pairs, sides
 
 
 def _check_match(
@@ -122,7 +108,8 @@ def _loose(ids: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(pc.utf8_lower(values.as_names(ids)), r"^0+(\d+)$", r"\1")
 
 
-def _distinct(table: Table, name: str) -> _Distinct:
+def _distinct(table: Table, name: str) -> pa.DictionaryArray:
+    """A column of ids as its distinct values in text, and each row's position among them."""
     column = table.chunks(name)
     with table.blame(name):
         if pa.types.is_nested(column.type):
@@ -144,46 +131,37 @@ def _distinct(table: Table, name: str) -> _Distinct:
                 f"has {values.first(text, damaged)}, which is what an export makes of a lost id; "
                 "remove such rows, or export the ids as text"
             )
-        if pa.types.is_floating(column.type):
-            if (inexact := ~values.matches(text, r"^-?\d+$")).any():
-                example = values.first(distinct, inexact)
-                raise ColumnError(f"has {example}; ids must be text or exact integers")
-            return _Distinct(text, codes, pa.int64())
-    return _Distinct(text, codes, column.type)
+        if pa.types.is_floating(column.type) and (bad := ~values.matches(text, r"^-?\d+$")).any():
+            raise ColumnError(f"has {values.first(text, bad)}; ids must be text or exact integers")
+    return pa.DictionaryArray.from_arrays(codes, text)
 
 
-def _check_spelling(edges: Table, ends: tuple[str, str], *columns: _Distinct | None) -> None:
+def _check_spelling(edges: Table, ends: tuple[str, str], columns: list[pa.Array]) -> None:
     """Refuses a column of `1.0`, `2.0`... beside one of `1`, `2`...: they would never meet."""
-    samples = [column.text[:1000] for column in columns if column is not None]
-    if any(values.matches(sample, r"^\d+$").all() for sample in samples):
-        for name, sample in zip(ends, samples, strict=False):
-            if values.matches(sample, r"^\d+\.0$").all():
-                raise edges.error(
-                    f"column {show(name)} has ids such as {show(sample[0])}, and "
-                    "other ids have no decimal point; write them all as integers"
-                )
+    integers = any(len(ids) and values.matches(ids[:1000], r"^\d+$").all() for ids in columns)
+    for name, ids in zip(ends, columns, strict=False):
+        if integers and values.matches(ids[:1000], r"^\d+\.0$").all():
+            raise edges.error(
+                f"column {show(name)} has ids such as {show(ids[0])}, and other ids have no "
+                "decimal point; write them all as integers"
+            )
 
 
-def _listed(nodes: Table, id: str) -> _Distinct:
-    listed = _distinct(nodes, id)
-    if len(listed.text) < len(listed.codes):
-        code = int((np.bincount(listed.codes) > 1).argmax())
-        one, two = np.flatnonzero(listed.codes == code)[:2] + 1
-        raise nodes.error(
-            f"column {show(id)} has duplicate ids, such as "
-            f"{show(listed.text[code])} in rows {one:,} and {two:,} of the data"
-        )
-    return listed
+def _listed(nodes: Table, id: str) -> pa.Array:
+    ids = _distinct(nodes, id)
+    if len(ids.dictionary) < len(ids):
+        codes = ids.indices.to_numpy()
+        one, two = np.flatnonzero(codes == (np.bincount(codes) > 1).argmax())[:2].tolist()
+        where = f"{show(ids[one])} in rows {one + 1:,} and {two + 1:,} of the data"
+        raise nodes.error(f"column {show(id)} has duplicate ids, such as {where}")
+    return ids.dictionary
 
 
-def _as_given(ids: pa.Array, origins: list[_Distinct]) -> pa.Array:
-    """`ids` as integers, if they were given so and all of them can be."""
-    if all(pa.types.is_integer(origin.type) for origin in origins):
+def _as_given(ids: pa.Array, origins: list[pa.DataType]) -> pa.Array:
+    """`ids` as integers, if they were given as numbers and all of them can be."""
+    if all(pa.types.is_integer(origin) or origin == pa.float64() for origin in origins):
         for integer in (pa.int64(), pa.uint64()):
-            try:
-                numbers = ids.cast(integer)
-            except pa.ArrowInvalid:
-                continue
-            if numbers.cast(values.TEXT).equals(ids):
-                return numbers
+            with suppress(pa.ArrowInvalid):
+                if (numbers := ids.cast(integer)).cast(values.TEXT).equals(ids):
+                    return numbers
     return ids

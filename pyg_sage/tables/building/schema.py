@@ -1,6 +1,6 @@
 """What is learnt from a graph's tables, for use on others. It is saved with the model."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, get_args
 
 from pyg_sage.tables.building.encodings import Encoding
@@ -30,4 +30,4 @@ class Schema:
         kinds = {kind.__name__.lower(): kind for kind in get_args(Encoding)}
         features = [kinds[item.pop("kind")](**item) for item in map(dict, saved["features"])]
         fields = {name: value for name, value in saved.items() if name != "version"}  # Of format 1.
-        return cls(**fields | {"features": features})
+        return replace(cls(**fields), features=features)

@@ -6,12 +6,12 @@ rows that do not fit. Here a row is only set aside on evidence, and doubt is an 
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from statistics import multimode
 
-from pyg_sage.tables import errors
-from pyg_sage.tables.errors import TableError, check_limit, show
+from pyg_sage.tables.errors import TableError, show
 from pyg_sage.tables.values import MISSING
 
 #: A number, a truth value, a hash or a list: what no column is called.
@@ -23,6 +23,7 @@ _ID_NAME = re.compile(
     r"|node|vertex|user|item|customer|product|parent|child|sender|receiver|follow(er|ee)|cit(ing|ed)"
     r"|name|key|index|id)([ _.-]?(node|id|name))*([ _.-]?[012ab])?|.*[ _.:]id|(?-i:.*[a-z]I[dD])"
 )
+_COMMENT_MARKS = ("#", "%", "//")
 
 Row = list[str]
 
@@ -64,68 +65,54 @@ def find_layout(name: str, lines: list[str], hints: Hints) -> Layout:
     if lines and lines[0].startswith("%%MatrixMarket"):
         raise TableError(f"{name}: is a Matrix Market file; remove its first line and its sizes")
     filled = [line for line in lines if line.strip()]
-    plain = [line for line in filled if not _starts_as_comment(line)]
+    plain = [line for line in filled if not line.lstrip().startswith(_COMMENT_MARKS)]
     delimiter = _delimiter(plain or filled, hints.num_ids)
-    width = _usual_width(_rows(plain or filled[-1:], delimiter))
-    check_limit(name, width, errors.MAX_COLUMNS, "columns")
+    width = max(multimode(map(len, _rows(plain or filled[-1:], delimiter).values())), default=1)
 
-    top = 0
-    while top < len(lines) and _is_comment(lines[top], delimiter, width):
-        top += 1
+    top = len(list(takewhile(lambda line: _is_comment(line, delimiter, width), lines)))
     comments = [line.lstrip() for line in lines[:top] if line.strip()]
-    numbered = _rows(lines[top:], delimiter)
-    if not numbered:
+    if not (numbered := _rows(lines[top:], delimiter)):
         raise TableError(f"{name}: is empty" + (", but for comments" if comments else ""))
-    rows = [row for *_, row in numbered]
+    rows, ends = list(numbered.values()), [top + end for end in (0, *numbered)]
 
     start = _count_titles(rows, width, hints)
-    begin, end, row = numbered[start]
-    is_header = _is_header(row, rows[start + 1 :], hints)
+    names, is_header = rows[start], _is_header(rows[start], rows[start + 1 :], hints)
     if is_header is None and not hints.assume_header:
         flag = "header" if hints.num_ids == 2 else "node-header"
         raise TableError(
-            f"{name}: cannot tell whether line {top + begin + 1}, {show(delimiter.join(row))}, "
+            f"{name}: cannot tell whether line {ends[start + 1]}, {show(delimiter.join(names))}, "
             f"is a header or data; pass --{flag} or --no-{flag}"
         )
-    while len(row) > width and not row[-1]:
-        row.pop()
-    names, skip = row, top + end
+    while len(names) > width and not names[-1]:
+        names.pop()
     if is_header is False:
-        names, skip = [f"column{j + 1}" for j in range(len(row))], top + begin
-        for *_, cells in _rows([line.lstrip("#%/ ") for line in comments[-1:]], delimiter):
-            if len(cells) == len(row) and _names_wanted(cells, hints):  # As in "# from to weight".
+        names = [f"column{j + 1}" for j in range(len(names))]
+        for cells in _rows([line.lstrip("#%/ ") for line in comments[-1:]], delimiter).values():
+            if len(cells) == len(names) and _names_wanted(cells, hints):  # As in "# from to cost".
                 names = cells
     titles = [delimiter.join(filter(None, title)) for title in rows[:start]]
+    skip = ends[start] if is_header is False else ends[start + 1]
     return Layout(delimiter, skip, names, titles, {line[0] for line in comments} - {"/"})
 
 
-def _rows(lines: list[str], delimiter: str) -> list[tuple[int, int, Row]]:
-    """The first line, the line after the last and the cells of each row that is not blank."""
+def _rows(lines: list[str], delimiter: str) -> dict[int, Row]:
+    """The rows that are not blank, by the number of their last line."""
     if delimiter == " ":
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, begin = [], 0
     usual_limit = csv.field_size_limit(2**30)  # It is global to the process, so it is put back.
     try:
-        for cells in reader:
-            if any(row := [cell.strip() for cell in cells]):
-                rows.append((begin, reader.line_num, row))
-            begin = reader.line_num
+        rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        return {line: row for line, row in rows if any(row)}
     finally:
         csv.field_size_limit(usual_limit)
-    return rows
-
-
-def _usual_width(rows: list[tuple[int, int, Row]]) -> int:
-    widths = Counter(len(row) for *_, row in rows)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
 def _delimiter(lines: list[str], num_ids: int) -> str:
     def fit(delimiter: str) -> float:
-        rows = _rows(lines, delimiter)
-        width = _usual_width(rows)
-        return sum(len(row) == width > 1 for *_, row in rows) / max(len(rows), 1)
+        widths = [len(row) for row in _rows(lines, delimiter).values()] or [1]
+        usual = max(multimode(widths))
+        return widths.count(usual) / len(widths) if usual > 1 else 0
 
     if all(re.match(r"\s*\d+ +\d+(\s|$)", line) for line in lines):
         return " "
@@ -138,16 +125,11 @@ def _delimiter(lines: list[str], num_ids: int) -> str:
     return " " if fit(" ") > fits[best] else best
 
 
-def _starts_as_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "%", "//"))
-
-
 def _is_comment(line: str, delimiter: str, width: int) -> bool:
     """Whether a line on top is blank or a comment. `#python,#java` is an edge between hashtags."""
-    rows = _rows([line], delimiter)
-    if not rows or not _starts_as_comment(line):
-        return not rows
-    row = rows[0][2]
+    row = _rows([line], delimiter).get(1)
+    if not row or not line.lstrip().startswith(_COMMENT_MARKS):
+        return not row
     if row[0] in ("#", "%") and delimiter != " " and len(row) == width and all(row[1:]):
         return False
     return len(row) != width or not re.fullmatch(r"(#|%|//)[^\s#%]+", row[0])
@@ -181,11 +163,11 @@ def _pattern(cell: str) -> str:
 
 def _is_header(row: Row, body: list[Row], hints: Hints) -> bool | None:
     """Whether `row` names the columns of `body`, or None if the evidence is absent or mixed."""
-    n = hints.num_ids
     if hints.header is not None:
         return hints.header
     if row == ["", *map(str, range(len(row) - 1))]:  # As pandas numbers a frame's columns.
         return True
+    n = hints.num_ids
     named = names_ids(row, n) or {"source", "target"} <= set(map(fold, row))
     body = [other for other in body if len(other) >= len(row) and not (named and other == row)]
     ids = {cell for other in body for cell in other[:n]}
@@ -202,12 +184,10 @@ def _is_header(row: Row, body: list[Row], hints: Hints) -> bool | None:
             above_numbers.append(j)
         elif below and all("0" in pattern for pattern in below):
             unlike_data |= j < n and "0" not in _pattern(cell)
-    if named and above_numbers:
-        return True
     # `ann,fay` may be an edge above a few numeric ids, but `u,v` is none, nor are words above many.
     words = "".join(row[:n]).lower()
     many = len(ids) >= 30 and not re.search(r"\d\d", words)
     sure = n == 1 or many or words in ("ab", "ij", "st", "uv", "xy")
     if named or max(above_numbers, default=0) >= n or (len(above_numbers) == n and sure):
-        return None if like_data else True
+        return True if (named and above_numbers) or not like_data else None
     return False if like_data and not (above_numbers or unlike_data) else None

@@ -4,6 +4,7 @@ import gzip
 import os
 import zlib
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,10 @@ from pyg_sage.tables.io.table import Table
 from pyg_sage.tables.io.text import read_text
 from pyg_sage.tables.values import TEXT, mask
 
-Source = PathLike | pd.DataFrame | pa.Table
+Source: TypeAlias = PathLike | pd.DataFrame | pa.Table
 
 
-def read_table(source: Source, hints: Hints) -> Table:
+def read_table(source: Source | None, hints: Hints) -> Table:
     """Reads a table, without its blank rows."""
     name = "the edge table" if hints.num_ids == 2 else "the node table"
     if isinstance(source, str | os.PathLike):

@@ -1,7 +1,6 @@
 """A table in memory, and how its columns are found by name."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,22 +24,21 @@ class Table:
 
     def __post_init__(self) -> None:
         self.unnamed: set[str] = set()
-        self.decimal_comma = self.delimiter == ";"  # The two usually go together.
-        self._exact: dict[str, list[int]] = defaultdict(list)
-        self._folded: dict[str, list[int]] = defaultdict(list)
+        self.semicolons = self.delimiter == ";"  # Such files tend to have decimal commas.
+        self._positions: dict[str, list[int]] = {}
         for j, name in enumerate(self.names):
             if re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name):
                 name = self.names[j] = f"column{j + 1}"
                 self.unnamed.add(name)
-            self._exact[name].append(j)
-            self._folded[fold(name)].append(j)
+            self._positions.setdefault(fold(name), []).append(j)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
     def find(self, name: str, by_position: bool = True) -> str | None:
         """The column called `name`, in another letter case if need be; `column3` is the third."""
-        found = self._exact.get(name) or self._folded.get(fold(name), [])
+        alike = self._positions.get(fold(name), [])
+        found = [j for j in alike if self.names[j] == name] or alike
         if len(found) > 1:
             raise self.error(f"has {len(found)} columns called {show(name)}")
         if found:
@@ -58,7 +56,8 @@ class Table:
 
     def stored(self, name: str) -> pa.ChunkedArray:
         """A column in the type that it was stored with."""
-        return self.columns[self._exact[self.require(name)][0]]
+        name = self.require(name)
+        return next(self.columns[j] for j in self._positions[fold(name)] if self.names[j] == name)
 
     def chunks(self, name: str) -> pa.ChunkedArray:
         """The values of a column, in pieces."""
