@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
-from pyg_sage.graph.block import Block
 from pyg_sage.nn.decoders import Decoder
+from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from pyg_sage.training import placement
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
@@ -30,6 +30,7 @@ def steps_an_epoch(settings: Settings, count: int, batch_size: int) -> int:
 class Task(ABC):
     """One model's batches, loss and scores on one graph."""
 
+    loader: NeighborLoader | LinkNeighborLoader
     num_items: int  #: The training nodes or pairs.
     batch_size: int
 
@@ -53,13 +54,6 @@ class Task(ABC):
         self.loader_options: dict[str, Any] = {"num_neighbors": list(self.settings.fanouts)} | (
             {"weight_attr": "edge_weight", "replace": True} if self.draws_by_weight else {}
         )
-        graph = self.data.adjacency
-        mass = (
-            Block(graph).row_sums(self.data.edge_weight)
-            if self.draws_by_weight
-            else graph.ptr.diff()
-        )
-        self.mass = mass.to(world.device)
         self.state: dict[str, Tensor] = {}  #: What a checkpoint must keep beside the weights.
         self.epoch = 0  #: The epochs that lie behind; the loop sets it.
 
@@ -85,9 +79,7 @@ class Task(ABC):
         """The seeds' outputs, weighted so that they estimate what inference computes."""
         weight = None if self.draws_by_weight else batch.get("edge_weight")
         if self.settings.aggr == "sum":  # A sample's sum stands for all the neighbours'.
-            dst = batch.edge_index[1]
-            drawn = torch.zeros_like(batch.n_id).index_add_(0, dst, torch.ones_like(dst))
-            factor = (self.mass[batch.n_id] / drawn)[dst]
+            factor = self.loader.estimator_weight(batch)
             weight = factor if weight is None else weight * factor
         counts = batch.num_sampled_nodes, batch.num_sampled_edges
         return net(batch.x, batch.edge_index, weight, *counts).float()
