@@ -57,14 +57,17 @@ def test_only_our_own_models_are_replaced(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [({"hidden": 10**9}, "size mismatch"), ({"fanouts": [2] * 10_000}, "fewer than 10000 layers")],
+    ("part", "change", "message"),
+    [
+        ("shape", {"num_features": 10**15}, "size mismatch"),  # Allocating that fails at once.
+        ("settings", {"fanouts": [2] * 1000}, "fewer than 1000 layers"),
+    ],
     ids=["wide", "deep"],
 )
-def test_claimed_sizes_are_compared_before_any_allocation(change, message, tmp_path):
+def test_claimed_sizes_are_compared_before_any_allocation(part, change, message, tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "model")
     description = json.loads((folder / "model.json").read_text())
-    description["settings"] |= change
+    description[part] |= change
     (folder / "model.json").write_text(json.dumps(description))
     with pytest.raises(ValueError, match=message):
         load_model(folder)
