@@ -8,7 +8,7 @@ from tests.commands import ENVIRONMENT, ROOT
 # A machine with a card may lack the packages that only files, tables and flags need.
 WITHOUT_EXTRAS = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["tyro", "ogb", "duckdb", "platformdirs"]))
+sys.modules.update(dict.fromkeys(["tyro", "ogb", "pyarrow", "platformdirs"]))
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
