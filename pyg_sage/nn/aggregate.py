@@ -55,7 +55,7 @@ def neighbor_max(x: Tensor, block: Block, weight: Tensor | None) -> Tensor:
     """Row i is the largest `weight_ji * x_j` by channel, or 0 without neighbours."""
     if suits_cpu_kernels(x):
         return _Max.apply(x, weight, block)
-    return _scatter(x, weight, block, "amax")
+    return scatter_messages(x, weight, block, "amax")
 
 
 def messages(x: Tensor, weight: Tensor | None, block: Block) -> Tensor:
@@ -64,7 +64,8 @@ def messages(x: Tensor, weight: Tensor | None, block: Block) -> Tensor:
     return out if weight is None else out * weight[:, None].to(out.dtype)
 
 
-def _scatter(x: Tensor, weight: Tensor | None, block: Block, reduce: str) -> Tensor:
+def scatter_messages(x: Tensor, weight: Tensor | None, block: Block, reduce: str) -> Tensor:
+    """The reduction of the messages in torch operations, which have every derivative."""
     sent = messages(x, weight, block)
     index = block.graph.dst()[:, None].expand_as(sent)
     out = sent.new_zeros(block.graph.num_dst, x.size(1))
@@ -75,21 +76,12 @@ class _Sum(torch.autograd.Function):
     """With `own`, the first rows of `x` stand beside the sums, and `x` gets a single gradient."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        scale: Tensor | None,
-        beside: Tensor | None,
-        block: Block,
-        own: bool,
-        dtype: torch.dtype,
-        kernels: Any,
-    ) -> Tensor:
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        x, weight, scale, beside, block, own, dtype, kernels = arguments
         ctx.block, ctx.own, ctx.kernels = block, own, kernels
         ctx.save_for_backward(x, weight, scale, beside)
         edges = block.graph.ptr, block.graph.src, weight, scale
-        return kernels.gather_sum(*edges, x, x.size(1), dtype, appended=x if own else beside)
+        return kernels.gather_sum(edges, x, x.size(1), dtype, appended=x if own else beside)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -98,7 +90,7 @@ class _Sum(torch.autograd.Function):
         if needs_definition(grad):
 
             def definition(x: Tensor, weight: Any, scale: Any, beside: Any) -> Tensor:
-                out = _scatter(x, weight, block, "sum")
+                out = scatter_messages(x, weight, block, "sum")
                 out = out if scale is None else out * scale[:, None]
                 beside = x if ctx.own else beside
                 return out if beside is None else torch.cat([out, beside[: len(out)]], 1)
@@ -110,7 +102,7 @@ class _Sum(torch.autograd.Function):
         grad_x = grad_weight = grad_beside = None
         if needs_x and kernels.should_scatter(max(graph.num_edges, x.size(0)) * width):
             edges = graph.ptr, graph.src, weight, scale
-            grad_x = kernels.scatter_sum(*edges, grad, x.shape, ctx.own)
+            grad_x = kernels.scatter_sum(edges, grad, x.shape, ctx.own)
         elif needs_x:
             back = block.transposed
             factor = None if weight is None else back.arrange(weight)
@@ -118,7 +110,9 @@ class _Sum(torch.autograd.Function):
                 scales = scale.index_select(0, back.src)
                 factor = scales if factor is None else factor * scales
             added, wide = grad if ctx.own else None, torch.promote_types(x.dtype, torch.float32)
-            grad_x = kernels.gather_sum(back.ptr, back.src, factor, None, grad, width, wide, added)
+            grad_x = kernels.gather_sum(
+                (back.ptr, back.src, factor, None), grad, width, wide, added
+            )
             grad_x = _pad_rows(grad_x, len(x))
         if needs_weight:
             dots = cpu.edge_dots(graph.ptr, graph.src, grad, x)
@@ -146,7 +140,7 @@ class _Max(torch.autograd.Function):
         block, graph = ctx.block, ctx.block.graph
         if needs_definition(grad):
             found = differentiable_gradients(
-                lambda x, weight: _scatter(x, weight, block, "amax"), (x, weight), grad
+                lambda x, weight: scatter_messages(x, weight, block, "amax"), (x, weight), grad
             )
             return *found, None
         return *cpu.gather_max_backward(graph.ptr, graph.src, weight, x, grad, winner), None

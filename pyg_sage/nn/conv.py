@@ -141,8 +141,8 @@ class WeightedSAGEConv(MessagePassing):
             if x_src.dim() == 2 and can_fuse(self):
                 edges = edge_index if self.flow == "source_to_target" else edge_index.flip(0)
                 block = Block.of(edges, edge_weight, x_src.size(0), x_dst.size(0))
-                x_src = dense_or_csr(x_src)
-                x_dst = dense_or_csr(x_dst) if is_csr(x_src) else to_dense(x_dst)
+                same, x_src = x_dst is x_src, dense_or_csr(x_src)
+                x_dst = x_src if same else (dense_or_csr if is_csr(x_src) else to_dense)(x_dst)
                 layer = fused_layer(self, x_src, x_dst, block)
                 return layer.receive(layer.send(x_src), x_dst, block, p)
             materialize(self, x_src.size(-1), x_dst.size(-1))
@@ -278,7 +278,7 @@ def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedL
     for name, part in ("edge_index", block.graph.src), ("edge_weight", block.weight):
         if part is not None and part.device != like.device:
             raise ValueError(f"{name} is on {part.device}, but x is on {like.device}")
-    return FusedLayer(conv, x_src, block)
+    return FusedLayer(conv, x_src, block, at_once=x_dst is x_src)
 
 
 def _linear(in_channels: int, out_channels: int) -> Linear:

@@ -32,7 +32,7 @@ def compare(function, definition, inputs, device, name, tolerance=2e-5, order=1)
 
 
 def check_last_pass(device, monkeypatch, rows, width, relu, normalize, p, **options):
-    monkeypatch.setattr(dense_module, "_draw_seed", lambda device: SEED)
+    monkeypatch.setattr(dense_module, "draw_seed", lambda device: SEED)
     mask = epilogue.dropout(torch.ones(rows, width), Steps(dropout=p, seed=SEED))
 
     def ours(a, weight, w_bias, add, weight_sum, q_bias, bias):

@@ -100,7 +100,7 @@ def test_inference_from_either_place(device, options):
 @pytest.mark.parametrize("options", OPTIONS[:5])
 def test_the_model_never_waits(device, options, monkeypatch):
     monkeypatch.setattr(conv, "is_eager", lambda: True)  # Counting would switch the kernels off.
-    monkeypatch.setattr(dense, "_draw_seed", lambda device: 1)  # It reads a host tensor.
+    monkeypatch.setattr(dense, "draw_seed", lambda device: 1)  # It reads a host tensor.
     for module in aggregate, autograd, dense:
         monkeypatch.setattr(module, "suits_cpu_kernels", lambda x: False)
     net, _, _, apply = prepare(device, dropout=0.5, **options)

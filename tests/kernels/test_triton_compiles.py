@@ -53,11 +53,12 @@ for capability in 80, 90:
         x, biases = torch.ones(3, width, dtype=dtype), torch.ones(3, width)
         matrix, vector = (x, torch.ones(3)) if full else (None, None)
         steps = epilogue.Steps(full, full, 0.5, key)
-        inputs = x, torch.ones(width, width, dtype=dtype), matrix, vector, biases, steps
-        epilogue.forward(*inputs, True)
-        epilogue.backward(x, x, *inputs, (False,) * 3)
-        out = sums.gather_sum(ids, ids.int(), vector, vector, x, width, dtype, appended=matrix)
-        sums.scatter_sum(ids, ids.int(), vector, vector, out, x.shape, full)
+        inputs = x, torch.ones(width, width, dtype=dtype), matrix, vector, biases
+        epilogue.forward(inputs, steps, True)
+        epilogue.backward(x, x, inputs, steps, (False,) * 3)
+        edges = ids, ids.int(), vector, vector
+        out = sums.gather_sum(edges, x, width, dtype, appended=matrix)
+        sums.scatter_sum(edges, out, x.shape, full)
 """
 
 

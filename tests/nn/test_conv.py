@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from pyg_sage.nn import WeightedSAGEConv
+from pyg_sage.nn._fused import layer
 from tests.reference import dense_conv, random_graph, shaken
 
 NO_EDGES = torch.empty(2, 0, dtype=torch.long)
@@ -16,8 +17,18 @@ def plain(conv):
     return conv
 
 
-@pytest.fixture(params=["fused", "plain"])
-def make(request):
+@pytest.fixture(params=["small", "general"])
+def route(request, monkeypatch):
+    """Both ways in which a fused layer can aggregate first."""
+    if request.param == "general":
+        monkeypatch.setattr(layer, "_MAX_SMALL_VALUES", 0)
+
+
+@pytest.fixture(params=["small", "general", "plain"])
+def make(request, monkeypatch):
+    if request.param == "general":
+        monkeypatch.setattr(layer, "_MAX_SMALL_VALUES", 0)
+
     def build(*args, **kwargs):
         conv = shaken(WeightedSAGEConv(*args, **kwargs))
         return plain(conv) if request.param == "plain" else conv
@@ -147,7 +158,7 @@ def test_two_forwards_then_one_backward(make):
     assert_close(list(together), [a + b for a, b in zip(*apart, strict=True)])
 
 
-def test_the_output_may_be_changed_in_place():
+def test_the_output_may_be_changed_in_place(route):
     conv, (x, edge_index, _) = shaken(WeightedSAGEConv(6, 8)).double(), random_graph()
     x = x.double().requires_grad_()
     out = conv(x, edge_index).relu_()
@@ -237,7 +248,7 @@ def test_tiny_weights_have_finite_gradients(make):
 
 
 @pytest.mark.parametrize("aggr", AGGRS)
-def test_vectorised_jacobians(aggr):
+def test_vectorised_jacobians(aggr, route):
     conv, (x, edge_index, _) = WeightedSAGEConv(6, 8, aggr), random_graph()
     found, wanted = (
         torch.autograd.functional.jacobian(lambda x: conv(x, edge_index), x, vectorize=flag)
@@ -266,6 +277,7 @@ def test_16_bit_layers_take_sparse_features(dtype, aggr, sparse):
 
 
 def test_large_blocks_take_their_gradient_by_transposing(monkeypatch):
+    monkeypatch.setattr(layer, "_MAX_SMALL_VALUES", 0)
     monkeypatch.setattr("pyg_sage.kernels.cpu.aggregate._MAX_SCATTERED", 0)
     monkeypatch.setattr("pyg_sage.kernels.cpu.aggregate.scatter_sum", None)
     for widths in (3, 9), (37, 2):
@@ -274,3 +286,24 @@ def test_large_blocks_take_their_gradient_by_transposing(monkeypatch):
         for values in None, weight:
             out = conv(x.requires_grad_(), edge_index, values)
             assert_same_values_and_gradients(out, dense_conv(conv, x, edge_index, values), [x])
+
+
+@pytest.mark.parametrize("aggr", ["mean", "sum"])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("act", "bias"), [("relu", True), ("tanh", True), (None, False)])
+def test_aggregating_first_with_dropout_to_the_second_derivative(route, aggr, weighted, act, bias):
+    x, edge_index, weight = random_graph(12, 30, 3, torch.float64)
+    conv = shaken(WeightedSAGEConv(3, 9, aggr, act, bias=bias)).double()
+    weight = weight if weighted else None
+    inputs = [x.requires_grad_(), *conv.parameters()]
+    out = conv(x, edge_index, weight, dropout=0.25)
+    expected = dense_conv(conv, x, edge_index, weight) * (out != 0) / 0.75
+    assert 0.5 < (out != 0).float().mean() < 0.95
+    assert_close(out, expected)
+    probe, results = torch.randn_like(out), []
+    for result in out, expected:
+        first = torch.autograd.grad(result, inputs, probe, retain_graph=True)
+        again = torch.autograd.grad(result, inputs, probe, create_graph=True)
+        total = sum(grad.square().sum() for grad in again)
+        results.append([first, again, torch.autograd.grad(total, inputs)])
+    assert_close(*results)

@@ -1,7 +1,9 @@
 """Gathers and reduces neighbours' rows on the CPU, with no edges × channels array.
 
-Row i's neighbours are `src[ptr[i] : ptr[i + 1]]`. An absent weight or scale counts as 1.
+Row i's neighbours are `src[ptr[i] : ptr[i + 1]]`.
 """
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from pyg_sage.kernels.cpu.runtime import (
     array,
     float_kernel,
     inline,
+    kernel,
     optional,
     prefetch_row,
 )
@@ -23,6 +26,13 @@ _AHEAD = 16
 _PREFETCH_CHANNELS = 128
 _MAX_SCATTERED = 1 << 19  # It runs on one thread, and wants its rows in cache.
 
+#: `ptr`, `src`, a weight for each edge and a scale for each row. Those absent count as 1.
+Edges = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
+
+
+def _arrays(edges: Edges, like: Tensor) -> tuple[Array, ...]:
+    return array(edges[0]), array(edges[1]), optional(edges[2], like), optional(edges[3], like)
+
 
 @inline
 def _fetch_ahead(src: Array, e: int, x: Array, width: int) -> None:
@@ -30,19 +40,10 @@ def _fetch_ahead(src: Array, e: int, x: Array, width: int) -> None:
 
 
 @float_kernel
-def _sum(
-    lo: int,
-    hi: int,
-    ptr: Array,
-    src: Array,
-    weight: Array,
-    scale: Array,
-    x: Array,
-    width: int,
-    added: Array,
-    appended: Array,
-    out: Array,
+def gather_kernel(
+    lo: int, hi: int, edges: Any, x: Array, width: int, added: Array, appended: Array, out: Array
 ) -> None:
+    ptr, src, weight, scale = edges
     weighted, one, skip = len(weight) > 0, x.dtype.type(1), np.uint64(width)
     for i in range(lo, hi):
         prefetch_row(out, i + 2, out.shape[1])
@@ -77,10 +78,7 @@ def _sum(
 
 
 def gather_sum(
-    ptr: Tensor,
-    src: Tensor,
-    weight: Tensor | None,
-    scale: Tensor | None,
+    edges: Edges,
     x: Tensor,
     width: int,
     dtype: torch.dtype,
@@ -92,19 +90,17 @@ def gather_sum(
     The columns of `added` past `width` are added to as many rows as it has. The rows of
     `appended` are copied beside the sums.
     """
-    offsets, rows = array(ptr), ptr.size(0) - 1
+    arrays, rows = _arrays(edges, x), edges[0].size(0) - 1
     out = empty(rows, width + (0 if appended is None else appended.size(1)), dtype=dtype)
-    work = (src.size(0) * width + out.numel()) // SIMD_LANES
-    edges = offsets, array(src), optional(weight, x), optional(scale, x)
-    extras = optional(added, x, 2), optional(appended, x, 2)
-    parallel(_sum, rows, work, *edges, array(x), width, *extras, out.numpy(), ptr=offsets)
+    work = (len(arrays[1]) * width + out.numel()) // SIMD_LANES
+    inputs = arrays, array(x), width, optional(added, x, 2), optional(appended, x, 2)
+    parallel(gather_kernel, rows, work, *inputs, out.numpy(), ptr=arrays[0])
     return out
 
 
 @float_kernel
-def _scatter(
-    ptr: Array, src: Array, weight: Array, scale: Array, grad: Array, own: bool, out: Array
-) -> None:
+def scatter_kernel(edges: Any, grad: Array, own: bool, out: Array) -> None:
+    ptr, src, weight, scale = edges
     width, one = out.shape[1], grad.dtype.type(1)
     for i in range(len(ptr) - 1):
         factor = scale[i] if len(scale) else one
@@ -121,20 +117,27 @@ def should_scatter(num_values: int) -> bool:
     return num_values < _MAX_SCATTERED
 
 
-def scatter_sum(
-    ptr: Tensor,
-    src: Tensor,
-    weight: Tensor | None,
-    scale: Tensor | None,
-    grad: Tensor,
-    shape: torch.Size,
-    own: bool,
-) -> Tensor:
+def scatter_sum(edges: Edges, grad: Tensor, shape: torch.Size, own: bool) -> Tensor:
     """The gradient of `gather_sum` for an `x` of this shape; with `own`, `x` was appended too."""
     out = grad.new_zeros(shape)
-    edges = array(ptr), array(src), optional(weight, grad), optional(scale, grad)
-    _scatter(*edges, array(grad), own, out.numpy())
+    scatter_kernel(_arrays(edges, grad), array(grad), own, out.numpy())
     return out
+
+
+@kernel
+def edge_factors(ptr: Array, weight: Array, mean: bool) -> tuple[Array, Array]:
+    """Each edge's factor in a weighted mean or sum, and their sum over each row."""
+    factor = weight.copy() if len(weight) else np.ones(ptr[-1], weight.dtype)
+    sums = np.empty(len(ptr) - 1, weight.dtype)
+    for i in range(len(sums)):
+        total = signed = 0.0
+        for e in range(ptr[i], ptr[i + 1] if mean else 0):
+            total += abs(factor[e])
+        for e in range(ptr[i], ptr[i + 1]):
+            factor[e] /= total if total != 0 else 1
+            signed += factor[e]
+        sums[i] = signed
+    return factor, sums
 
 
 @float_kernel

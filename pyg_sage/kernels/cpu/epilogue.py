@@ -28,6 +28,8 @@ from pyg_sage.kernels.pool import empty
 from pyg_sage.kernels.threads import parallel
 
 _AHEAD = 4  # Rows. The hardware does not look far enough ahead between bursts of arithmetic.
+#: `a`, `weight`, `add`, `weight_sum` and `biases`.
+Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor]
 _Flags = tuple[bool, bool, int, float, int]
 
 
@@ -60,7 +62,7 @@ def _kept(key: np.uint32, column: int, threshold: int) -> bool:
 
 
 @float_kernel
-def _forward(
+def forward_kernel(
     lo: int,
     hi: int,
     z: Array,
@@ -101,29 +103,23 @@ def _forward(
             out[i, c] = row[c] * (factor if _kept(key, c, threshold) else zero)
 
 
-def forward(
-    a: Tensor,
-    weight: Tensor,
-    add: Tensor | None,
-    weight_sum: Tensor | None,
-    biases: Tensor,
-    steps: Steps,
-    for_backward: bool,
-) -> tuple[Tensor, Tensor | None]:
+def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, Tensor | None]:
     """The output and, if asked for, what `backward` takes as `saved`."""
+    a, weight, add, weight_sum, biases = inputs
     shape, weight = (a.size(0), weight.size(0)), weight.contiguous()
     out = empty(*shape, dtype=a.dtype)
     pre = empty(*shape, dtype=a.dtype) if for_backward else None
-    inputs = optional(add, a, 2), optional(weight_sum, a), array(biases), steps.flags()
+    terms = optional(add, a, 2), optional(weight_sum, a), array(biases), steps.flags()
     outputs = optional(pre, a, 2), out.numpy()
     for rows, run in row_runs(a, weight.numel()):
         z = array(project(run, weight))
-        parallel(_forward, len(z), 2 * z.size // SIMD_LANES, z, *inputs, rows.start, *outputs)
+        work = 2 * z.size // SIMD_LANES
+        parallel(forward_kernel, len(z), work, z, *terms, rows.start, *outputs)
     return out, pre
 
 
 @float_kernel
-def _backward(
+def backward_kernel(
     lo: int,
     hi: int,
     grad: Array,
@@ -169,29 +165,22 @@ def _backward(
 
 
 def backward(
-    grad: Tensor,
-    saved: Tensor,
-    a: Tensor,
-    weight: Tensor,
-    add: Tensor | None,
-    weight_sum: Tensor | None,
-    biases: Tensor,
-    steps: Steps,
-    needs: tuple[bool, bool, bool],
+    grad: Tensor, saved: Tensor, inputs: Inputs, steps: Steps, needs: tuple[bool, bool, bool]
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `a`, `weight` and `pre`, as far as `needs` asks, and that of `biases`."""
+    a, weight, _, weight_sum, biases = inputs
     grad_a = empty(*a.shape, dtype=a.dtype) if needs[0] else None
     grad_pre = empty(*saved.shape, dtype=a.dtype) if needs[2] else None
     grad_weight, sums = None, []
     if not grad.is_contiguous():
         grad = empty(*grad.shape, dtype=grad.dtype).copy_(grad)
-    inputs = array(grad), array(saved), optional(weight_sum, a), array(biases), steps.flags()
+    terms = array(grad), array(saved), optional(weight_sum, a), array(biases), steps.flags()
     back = weight.t().contiguous() if needs[0] and a.size(0) >= SHORT_RUN else weight.t()
     for rows, run in row_runs(a, weight.numel()):
         n, width = run.size(0), saved.size(1)
         grad_z = a.new_empty(n, width) if grad_pre is None else grad_pre[rows]
         work = 3 * n * width // SIMD_LANES
-        sums += parallel(_backward, n, work, *inputs, rows.start, grad_z.numpy())
+        sums += parallel(backward_kernel, n, work, *terms, rows.start, grad_z.numpy())
         if needs[1]:
             grad_weight = add_weight_gradient(grad_weight, grad_z, run)
         if grad_a is not None:

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pyg_sage.kernels.cpu.aggregate import Edges
 from pyg_sage.kernels.cuda.runtime import contiguous, launch
 
 _TILING = {"EDGES": 8, "LANES": 128, "num_warps": 1}
@@ -64,10 +65,7 @@ def gather_kernel(
 
 
 def gather_sum(
-    ptr: Tensor,
-    src: Tensor,
-    weight: Tensor | None,
-    scale: Tensor | None,
+    edges: Edges,
     x: Tensor,
     width: int,
     dtype: torch.dtype,
@@ -75,10 +73,10 @@ def gather_sum(
     appended: Tensor | None = None,
 ) -> Tensor:
     """As on the CPU."""
-    rows, extra = ptr.size(0) - 1, 0 if appended is None else appended.size(1)
+    rows, extra = edges[0].size(0) - 1, 0 if appended is None else appended.size(1)
     out = x.new_empty((rows, width + extra), dtype=dtype)
     read = x if width == x.size(1) else x[:, :width]
-    tensors = map(contiguous, (ptr, src, weight, scale, read, appended))
+    tensors = map(contiguous, (*edges, read, appended))
     launch(gather_kernel, _grid(rows, max(width, extra)), *tensors, out, width, extra, **_TILING)
     if added is not None:
         out[: len(added)] += added[:, width:]
@@ -120,19 +118,11 @@ def should_scatter(num_values: int) -> bool:
     return not torch.are_deterministic_algorithms_enabled()
 
 
-def scatter_sum(
-    ptr: Tensor,
-    src: Tensor,
-    weight: Tensor | None,
-    scale: Tensor | None,
-    grad: Tensor,
-    shape: torch.Size,
-    own: bool,
-) -> Tensor:
+def scatter_sum(edges: Edges, grad: Tensor, shape: torch.Size, own: bool) -> Tensor:
     """As on the CPU, in float32."""
     out = grad.new_zeros(shape, dtype=torch.float32)
-    tensors = map(contiguous, (ptr, src, weight, scale, grad))
-    grid = _grid(ptr.size(0) - 1, shape[1])
+    tensors = map(contiguous, (*edges, grad))
+    grid = _grid(edges[0].size(0) - 1, shape[1])
     launch(scatter_kernel, grid, *tensors, out, shape[1], grad.size(1), own, **_TILING)
     return out
 

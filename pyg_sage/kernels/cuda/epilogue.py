@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_sage.kernels.cpu.epilogue import Steps
+from pyg_sage.kernels.cpu.epilogue import Inputs, Steps
 from pyg_sage.kernels.cuda.runtime import contiguous, launch, mix64, power_of_2
 
 _TILE = 1024  # Values that a program holds at once, or one row if that is more.
@@ -90,18 +90,10 @@ def forward_kernel(
     tl.store(out + i * WIDTH + c, value, mask=(i < rows) & (c < WIDTH))
 
 
-def forward(
-    a: Tensor,
-    weight: Tensor,
-    add: Tensor | None,
-    weight_sum: Tensor | None,
-    biases: Tensor,
-    steps: Steps,
-    for_backward: bool,
-) -> tuple[Tensor, Tensor | None]:
+def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, Tensor | None]:
     """As on the CPU."""
-    z = F.linear(a, weight)
-    return _finish(z, add, weight_sum, biases, steps), z if for_backward else None
+    z = F.linear(*inputs[:2])
+    return _finish(z, *inputs[2:], steps), z if for_backward else None
 
 
 def dropout(x: Tensor, steps: Steps) -> Tensor:
@@ -167,23 +159,15 @@ def backward_kernel(
 
 
 def backward(
-    grad: Tensor,
-    saved: Tensor,
-    a: Tensor,
-    weight: Tensor,
-    add: Tensor | None,
-    weight_sum: Tensor | None,
-    biases: Tensor,
-    steps: Steps,
-    needs: tuple[bool, bool, bool],
+    grad: Tensor, saved: Tensor, inputs: Inputs, steps: Steps, needs: tuple[bool, bool, bool]
 ) -> tuple[Tensor | None, ...]:
     """As on the CPU."""
     tiles, tiling = _tiling(saved)
     programs = min(tiles, _MAX_PROGRAMS)
     grad_z = saved.new_empty(saved.shape)
     sums = saved.new_empty((programs, 3, saved.size(1)), dtype=torch.float32)
-    inputs = _arguments(saved, add, weight_sum, biases, steps)
-    launch(backward_kernel, (programs,), grad.contiguous(), grad_z, sums, *inputs, **tiling)
+    a, weight, arguments = *inputs[:2], _arguments(saved, *inputs[2:], steps)
+    launch(backward_kernel, (programs,), grad.contiguous(), grad_z, sums, *arguments, **tiling)
     grad_a = grad_z @ weight.to(saved.dtype) if needs[0] else None
     grad_weight = grad_z.t() @ a.to(saved.dtype) if needs[1] else None
     return grad_a, grad_weight, grad_z, sums.sum(0)

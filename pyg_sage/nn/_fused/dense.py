@@ -1,5 +1,6 @@
 """The row-wise half of a layer: a matrix product and everything after it, in one pass."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,21 +41,20 @@ def dense(
     a: Tensor,
     weight: Tensor,
     w_bias: Tensor,
-    *,
-    add: Tensor | None = None,
-    weight_sum: Tensor | None = None,
-    q_bias: Tensor | None = None,
     relu: bool = False,
     bias: Tensor | None = None,
     normalize: bool = False,
     p: float = 0.0,
+    add: Tensor | None = None,
+    weight_sum: Tensor | None = None,
+    q_bias: Tensor | None = None,
 ) -> Tensor:
     """`dropout(normalize(relu(a @ weight.T + w_bias + add + weight_sum ⊗ q_bias) + bias), p)`."""
     biases = [torch.zeros_like(w_bias) if b is None else b for b in (w_bias, q_bias, bias)]
     inputs, kernels = (a, weight, add, weight_sum, torch.stack(biases)), kernels_for(a, "epilogue")
     if kernels is None or (kernels is not cpu and _defeats_triton(weight)):
-        return F.dropout(_definition(*inputs, Steps(relu, normalize)), p)
-    steps = Steps(relu, normalize, p, _draw_seed(a.device) if p else 0)
+        return F.dropout(_definition(inputs, Steps(relu, normalize)), p)
+    steps = Steps(relu, normalize, p, draw_seed(a.device) if p else 0)
     return _Dense.apply(*inputs, steps, kernels, torch.is_grad_enabled())
 
 
@@ -81,11 +81,11 @@ def dropout(x: Tensor, p: float) -> Tensor:
     if sparse.is_csr(x):
         return sparse.with_values(x, dropout(x.values()[None], p)[0])
     if x.dim() == 2 and suits_cpu_kernels(x):
-        return _Dropout.apply(x, Steps(dropout=p, seed=_draw_seed(x.device)))
+        return _Dropout.apply(x, Steps(dropout=p, seed=draw_seed(x.device)))
     return F.dropout(x, p)
 
 
-def _draw_seed(device: torch.device) -> int:
+def draw_seed(device: torch.device) -> int:
     """A GPU's generator advances on the host. The CPU's is then left to loaders' threads."""
     if device.type != "cuda":
         return int(torch.randint(2**62, (), device="cpu"))
@@ -101,14 +101,8 @@ def _defeats_triton(weight: Tensor) -> bool:
     return capturing or weight.size(0) > _MAX_TRITON_WIDTH
 
 
-def _definition(
-    a: Tensor,
-    weight: Tensor,
-    add: Tensor | None,
-    weight_sum: Tensor | None,
-    biases: Tensor,
-    steps: Steps,
-) -> Tensor:
+def _definition(inputs: Sequence[Any], steps: Steps) -> Tensor:
+    a, weight, add, weight_sum, biases = inputs
     z = F.linear(a, weight, biases[0])
     biases = biases.to(z.dtype)
     if add is not None:
@@ -119,13 +113,13 @@ def _definition(
 
 
 class _Dense(torch.autograd.Function):
-    """`_definition` and dropout in kernels. Its arguments, then those and whether to record."""
+    """`_definition` and dropout, in kernels."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         *inputs, ctx.steps, ctx.kernels, recording = arguments
         for_backward = recording and any(ctx.needs_input_grad)
-        out, saved = ctx.kernels.forward(*inputs, ctx.steps, for_backward)
+        out, saved = ctx.kernels.forward(inputs, ctx.steps, for_backward)
         ctx.save_for_backward(saved, *inputs)
         return out
 
@@ -135,19 +129,17 @@ class _Dense(torch.autograd.Function):
         if needs_definition(grad):
 
             def definition(a: Tensor, *others: Any) -> Tensor:  # Autocast is off by now.
-                return _definition(a.to(others[0].dtype), *others, steps)  # type: ignore[call-arg]
+                return _definition((a.to(others[0].dtype), *others), steps)
 
             grad = grad * kernels.dropout(torch.ones_like(saved), steps)
             return *differentiable_gradients(definition, inputs, grad), None, None, None
         needs_a, needs_weight, needs_add, needs_sum = ctx.needs_input_grad[:4]
         needs = needs_a, needs_weight, needs_add or needs_sum
-        grad_a, grad_weight, grad_z, grad_biases = kernels.backward(
-            grad, saved, *inputs, steps, needs
-        )
+        grad_a, grad_w, grad_z, grad_biases = kernels.backward(grad, saved, inputs, steps, needs)
         q_bias = inputs[-1][1] if needs_sum else None
         grad_sum = None if q_bias is None else grad_z.to(q_bias.dtype) @ q_bias
         grad_add = grad_z if needs_add else None
-        return grad_a, grad_weight, grad_add, grad_sum, grad_biases, None, None, None
+        return grad_a, grad_w, grad_add, grad_sum, grad_biases, None, None, None
 
 
 class _Dropout(torch.autograd.Function):

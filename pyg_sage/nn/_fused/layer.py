@@ -11,10 +11,15 @@ from torch import Tensor
 from pyg_sage._compat import has_hooks
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import is_csr, take_rows
-from pyg_sage.nn._fused.dense import dense, dropout, linear, sparse_product
+from pyg_sage.kernels.cpu import epilogue
+from pyg_sage.kernels.cpu.matmul import SHORT_RUN
+from pyg_sage.nn._fused.autograd import kernels_for
+from pyg_sage.nn._fused.dense import dense, draw_seed, dropout, linear, sparse_product
+from pyg_sage.nn._fused.small import SmallLayer
 from pyg_sage.nn.aggregate import messages, neighbor_max, neighbor_sum
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
+_MAX_SMALL_VALUES = 1 << 19  # A block with fewer would not be spread over threads anyway.
 
 
 def stock_test(*classes: Any) -> Callable[[Any], bool]:
@@ -39,19 +44,30 @@ class FusedLayer:
     whichever is cheaper comes first: the aggregation of raw rows, or their projection.
     """
 
-    def __init__(self, conv: Any, x_src: Tensor, block: Block) -> None:
+    def __init__(self, conv: Any, x_src: Tensor, block: Block, at_once: bool = False) -> None:
+        """With `at_once`, `receive` will get this very block, and `x_src` as its destinations."""
         self.conv, q, w = conv, conv.Q, conv.W
         self.send_weight, self.send_bias = q.weight, q.bias
         self.w_weight, self.w_bias = w.weight, w.bias
-        halves = [conv.aggr_channels, self.w_weight.size(1) - conv.aggr_channels]
-        self.neighbor_weight, self.root_weight = self.w_weight.split_with_sizes(halves, 1)
         graph, width, out = block.graph, x_src.size(1), conv.out_channels
         self.folded = conv.reduce in ("mean", "sum") and conv.q_act is None and not is_csr(x_src)
-        gathered = _GATHER_COST * graph.num_edges
-        raw = width * (graph.num_dst * out + gathered)
-        projected = out * (graph.num_src * width + gathered)
+        edges, rows = graph.num_edges, graph.num_dst
+        raw = width * (rows * out + _GATHER_COST * edges)
+        projected = out * (graph.num_src * width + _GATHER_COST * edges)
         # At equal work, projecting first holds less memory for an input that needs its gradient.
         self.aggregates_first = self.folded and raw + x_src.requires_grad <= projected
+        self.is_small = (
+            at_once
+            and self.aggregates_first
+            and rows < SHORT_RUN
+            and (edges + graph.num_src) * width + rows * out < _MAX_SMALL_VALUES
+            and kernels_for(x_src, "epilogue") is epilogue
+            and (block.weight is None or not block.weight.requires_grad)
+        )
+        if self.is_small:
+            return
+        halves = [conv.aggr_channels, self.w_weight.size(1) - conv.aggr_channels]
+        self.neighbor_weight, self.root_weight = self.w_weight.split_with_sizes(halves, 1)
         if self.folded:
             device = self.w_weight.device.type
             narrowed = torch.is_autocast_enabled(device)
@@ -87,6 +103,20 @@ class FusedLayer:
 
     def receive(self, sent: Tensor, x_dst: Tensor, block: Block, p: float = 0.0) -> Tensor:
         """The block's destinations, the first rows of `x_dst`, after dropout of rate `p`."""
+        conv, act = self.conv, self.conv.act
+        last_pass = self._small if self.is_small else self._general
+        if act is None or _is_relu(act):
+            return last_pass(sent, x_dst, block, act is not None, conv.bias, conv.normalize, p)
+        return dropout(conv.finish(last_pass(sent, x_dst, block, False, None, False, 0.0)), p)
+
+    def _small(self, x: Tensor, _: Tensor, block: Block, *last: Any) -> Tensor:
+        relu, bias, normalize, p = last
+        steps = epilogue.Steps(relu, normalize, p, draw_seed(x.device) if p else 0)
+        bias = torch.zeros_like(self.w_bias) if bias is None else bias
+        weights = self.send_weight, self.send_bias, self.w_weight, self.w_bias, bias
+        return SmallLayer.apply(block, self.conv.reduce == "mean", steps, x, *weights)
+
+    def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last: Any) -> Tensor:
         conv, rows = self.conv, block.graph.num_dst
         exact = torch.float64 if sent.dtype == torch.float64 else torch.float32
         weight = None if block.weight is None else block.weight.to(exact)
@@ -115,11 +145,7 @@ class FusedLayer:
         else:
             a = self._aggregate(sent, block, weight, scale, take_rows(x_dst, 0, rows))
             matrix = self.w_weight
-        act = conv.act
-        if act is None or _is_relu(act):
-            last = {"relu": act is not None, "bias": conv.bias, "normalize": conv.normalize}
-            return dense(a, matrix, self.w_bias, **terms, **last, p=p)
-        return dropout(conv.finish(dense(a, matrix, self.w_bias, **terms)), p)
+        return dense(a, matrix, self.w_bias, *last, **terms)
 
     def _aggregate(
         self,
