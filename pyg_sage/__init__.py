@@ -4,8 +4,9 @@
 trains on your own tables.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pyg_sage._lazy import exports
 
 if TYPE_CHECKING:
     from pyg_sage.kernels.pool import release_memory
@@ -22,18 +23,13 @@ __all__ = [
     "link_softmax_loss",
     "release_memory",
 ]
-_HOMES = {
-    "LinkNeighborLoader": "sampling",
-    "NeighborLoader": "sampling",
-    "release_memory": "kernels.pool",
-}
-
-
-def __getattr__(name: str) -> Any:
-    """Imports a name on first use, so that `pyg-sage --help` does not wait for torch."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'nn')}"), name)
+# On first use, so that `pyg-sage --help` does not wait for torch.
+__getattr__ = exports(
+    __name__,
+    dict.fromkeys(["SAGENet", "WeightedSAGEConv", "link_bce_loss", "link_softmax_loss"], "nn")
+    | dict.fromkeys(["LinkNeighborLoader", "NeighborLoader"], "sampling")
+    | {"release_memory": "kernels.pool"},
+)
 
 
 def __dir__() -> list[str]:
