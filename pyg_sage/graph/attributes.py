@@ -199,6 +199,8 @@ def _lists_ids(data: Data, key: str, num_nodes: int) -> bool:
     values = data[key]
     if isinstance(values, Tensor) and (values.is_floating_point() or values.dtype == torch.bool):
         return False
+    if isinstance(values, list | tuple) and any(map(shape_of, values[:1])):
+        return not named_mask  # A list for each of several splits.
     values = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
     if values.dtype.kind not in "iu":
         return False

@@ -1,6 +1,7 @@
 """What the two loaders share: the choice of sampler, and the way from a request to a batch."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from pyg_sage._compat import IndexSamplerMixin
 from pyg_sage.kernels.cpu.random import new_key
 from pyg_sage.kernels.cpu.runtime import Array
 from pyg_sage.sampling.batch import BatchBuilder
-from pyg_sage.sampling.requests import Inputs, Request, Requests, checked_index
+from pyg_sage.sampling.requests import Epoch, Inputs, Request, Requests, checked_index
 from pyg_sage.sampling.sampler import NeighborSampler, Sample
 
 _TEMPORAL = "temporal sampling"
@@ -102,6 +103,8 @@ class NativeLoader(IndexSamplerMixin):
     dataset: Any
     generator: torch.Generator | None
     num_workers: int
+    pin_memory: bool
+    __call__: Any
     transform: Any
     transform_sampler_output: Any
 
@@ -132,6 +135,15 @@ class NativeLoader(IndexSamplerMixin):
             self.filter_per_worker = self.pin_memory = False
         if self.num_workers > 0 and sampler.device.type != "cpu":
             raise ValueError("a neighbor_sampler that runs on the GPU needs num_workers=0")
+
+    def __iter__(self) -> Iterator[Any]:
+        requests = self.index_sampler(None)
+        if requests is None or self.num_workers or self.pin_memory:
+            return super().__iter__()  # type: ignore[misc]
+        # DataLoader's iterator would take a fifth of a small batch's time. It draws this number
+        # even without workers, so skipping that would change the batches of a seed.
+        torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
+        return Epoch(map(self, requests), requests)
 
     def index_sampler(self, stock: Any) -> Any:
         if self.builder is None or self.batch_sampler is None:

@@ -189,31 +189,30 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
                 graphs.append(Graph.from_edges(known, n, n).sort_rows())
             self._negatives = Negatives(sampler.backend, graphs, self.neg_sampling)
 
-    def _positives(self, index: Tensor) -> Tensor:
-        """The supervision pairs at `index`, as [2, n]."""
+    def _positives(self, index: Tensor) -> tuple[Tensor, ...]:
+        """The sources and destinations of the supervision pairs at `index`."""
         if self._pairs is not None:
-            return self._pairs.index_select(1, index).long()
+            return self._pairs.index_select(1, index).long().unbind()
         graph = self._sampler.graph
         positions = index if self._edge_positions is None else self._edge_positions[index].long()
         dst = torch.searchsorted(graph.ptr, positions, right=True) - 1
-        return torch.stack([graph.src[positions].long(), dst])
+        return graph.src[positions].long(), dst
 
-    def _hidden(self, pairs: Tensor) -> Tensor | None:
-        if self.exclude == "reverse":
-            return torch.cat([pairs, pairs.flip(0)], 1)
-        return pairs if self.exclude else None
+    def _hidden(self, src: Tensor, dst: Tensor) -> Tensor | None:
+        ends = [src, dst, dst, src] if self.exclude == "reverse" else [src, dst]
+        return torch.cat(ends).view(2, len(ends) // 2 * src.numel()) if self.exclude else None
 
     def _hidden_in(self, batch: Data) -> Tensor | None:
         if self._is_triplet:
-            return self._hidden(batch.n_id[torch.stack([batch.src_index, batch.dst_pos_index])])
-        return self._hidden(batch.n_id[batch.edge_label_index[:, : len(batch.input_id)]])
+            return self._hidden(batch.n_id[batch.src_index], batch.n_id[batch.dst_pos_index])
+        return self._hidden(*batch.n_id[batch.edge_label_index[:, : len(batch.input_id)]])
 
     def _check_request(self, index: Array) -> None:
         super()._check_request(index)
         if len(index) > self._largest_checked:
             self._largest_checked, policy = len(index), self._policy
             pairs = self._positives(torch.from_numpy(index).to(self._sampler.device))
-            count = int(policy.edges.hide(self._hidden(pairs)).hidden[-1])
+            count = int(policy.edges.hide(self._hidden(*pairs)).hidden[-1])
             if 2 * count > (total := policy.graph.num_edges):
                 self._largest_checked = math.inf
                 warnings.warn(
@@ -226,8 +225,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         """A GPU takes its first tries at negatives on trust, and starts again if any failed."""
         sampler, settings = self._sampler, self.neg_sampling
         speculative &= sampler.backend.speculative and not self.shared_negatives
-        pairs, count = self._positives(index), index.numel()
-        src, dst = pairs.unbind()
+        (src, dst), count = self._positives(index), index.numel()
         label = None if self._labels is None else self._labels.index_select(0, index)
         ends, mask = [src, dst], None
         if self.shared_negatives:
@@ -247,7 +245,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         final = (
             mask.all().to("cpu", non_blocking=True) if speculative and mask is not None else None
         )
-        out = sampler.sample(torch.cat(ends), key, self._hidden(pairs), merge=True)
+        out = sampler.sample(torch.cat(ends), key, self._hidden(src, dst), merge=True)
         if final is not None and not final.numpy():  # The first hop's wait saw that copy through.
             return self._sample(index, key, speculative=False)
         rows = out.seed_rows

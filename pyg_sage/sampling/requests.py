@@ -75,6 +75,20 @@ class Requests:
         return (permutation[start : start + step].copy() for start in starts)
 
 
+@dataclass(eq=False)
+class Epoch(Iterator[Any]):
+    """An iterator that has a length, as DataLoader's has."""
+
+    batches: Iterator[Any]
+    requests: Requests
+
+    def __len__(self) -> int:
+        return len(self.requests)
+
+    def __next__(self) -> Any:
+        return next(self.batches)
+
+
 def checked_index(index: Any, size: int) -> Array:
     """A user's choice among `size` inputs, as positions from 0."""
     positions = torch.as_tensor(index, device="cpu").reshape(-1)

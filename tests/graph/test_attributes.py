@@ -37,6 +37,7 @@ def test_what_sizes_and_names_decide():
     assert kinds(edge_label=torch.ones(E), words=["a"] * E, w=np.ones((E, 2))) == {"edge"}
     assert kinds(edge_label=torch.ones(N), scalar=torch.tensor(1), title="a" * N) == {"graph"}
     assert kinds(train_idx=torch.ones(N).bool(), knn_index=torch.ones(N, 3)) == {"node"}
+    assert kinds(val_idx=[torch.arange(i) for i in range(N)]) == {"graph"}
     assert kinds(train_mask=torch.arange(E) % N) == {"graph"}
     assert kinds(N, x=torch.ones(N), time=torch.ones(N)) == {"node"}
     assert kinds(N, edge_time=torch.ones(N), e_id=torch.ones(N)) == {"edge"}
@@ -98,7 +99,7 @@ def test_ids():
     for ids in [3, 0, 3, 1], [1, 0], [], range(2), np.array([1, 2], np.uint32)[::-1]:
         got = node_ids(ids, 4, "ids")
         assert got.dtype == torch.int64 and got.tolist() == list(ids)
-    assert node_ids([1, 0], 2, "ids").tolist() == [1, 0]
+    assert node_ids([0, 0, 1], 3, "ids").tolist() == [0, 0, 1]
     assert node_ids(torch.tensor([1, 0], dtype=torch.uint8), 2, "mask").tolist() == [0]
 
 

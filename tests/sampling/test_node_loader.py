@@ -273,7 +273,7 @@ def test_shuffling_visits_each_seed_once(monkeypatch, stored, drop_last):
     loader = NeighborLoader(random_graph(), [1], batch_size=7, shuffle=True, drop_last=drop_last)
     one, two = (torch.cat([batch.input_id for batch in loader]).tolist() for _ in range(2))
     assert len(set(one)) == len(one) == (56 if drop_last else 60) and one != two
-    assert len(loader) == (8 if drop_last else 9)
+    assert len(loader) == len(iter(loader)) == (8 if drop_last else 9)
 
 
 def test_torch_samplers_and_direct_calls():

@@ -12,7 +12,7 @@ from torch.utils.data import get_worker_info
 
 from pyg_sage._compat import shared_storage
 from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
-from pyg_sage.kernels.pool import empty
+from pyg_sage.kernels.pool import empty, empty_array
 from pyg_sage.kernels.threads import parallel
 
 _SMALL_BYTES = 1 << 18
@@ -73,40 +73,44 @@ def gather_rows(source: Tensor, index: Tensor) -> Tensor:
 
 
 @kernel
-def _row_offsets(ptr: Array, index: Array, entries: int, offsets: Array) -> None:
-    offsets[0] = 0
+def _row_offsets(ptr: Array, index: Array, entries: int, offsets: Array) -> int:
+    total = offsets[0] = 0
     for i in range(len(index)):
         prefetch(ptr, index[min(i + 32, len(index) - 1)])
         row = index[i]
         if row + 1 >= len(ptr) or not 0 <= ptr[row] <= ptr[row + 1] <= entries:
             raise ValueError("a CSR attribute's row pointers must ascend within its entries")
-        offsets[i + 1] = offsets[i] + ptr[row + 1] - ptr[row]
+        total += ptr[row + 1] - ptr[row]
+        offsets[i + 1] = total
+    return total
 
 
 @kernel
-def _gather_runs(
-    lo: int, hi: int, ptr: Array, index: Array, offsets: Array, source: Array, size: int, out: Array
-) -> None:
-    for i in range(lo, hi):
-        prefetch(ptr, index[min(i + 16, hi - 1)])
-        prefetch(source, ptr[index[min(i + 8, hi - 1)]] * size)
-        length = offsets[i + 1] - offsets[i]
-        _copy(out, offsets[i] * size, source, ptr[index[i]] * size, length * size)
+def _gather_runs(lo: int, hi: int, ptr: Array, index: Array, offsets: Array, parts: tuple) -> None:
+    for source, size, out in parts:
+        for i in range(lo, hi):
+            prefetch(ptr, index[min(i + 16, hi - 1)])
+            prefetch(source, ptr[index[min(i + 8, hi - 1)]] * size)
+            length = offsets[i + 1] - offsets[i]
+            _copy(out, offsets[i] * size, source, ptr[index[i]] * size, length * size)
 
 
 def gather_csr_rows(source: Tensor, index: Tensor) -> Tensor:
     """The rows `index`, which must be in range, of a CSR matrix on any device."""
-    ptr, parts = source.crow_indices(), [source.col_indices(), source.values()]
-    n = index.numel()
-    if source.is_cpu and not source.requires_grad:
-        starts, rows, bounds = array(ptr), array(index), np.empty(n + 1, np.int64)
-        _row_offsets(starts, rows, min(part.size(0) for part in parts), bounds)
-        offsets, total = torch.from_numpy(bounds), int(bounds[-1])
-        for i, part in enumerate(parts):
-            parts[i] = out = empty(total, *part.shape[1:], dtype=part.dtype)
-            if total:
-                arrays = _bytes(part.contiguous()), out.nbytes // total, _bytes(out)
-                parallel(_gather_runs, n, 16 * n + total, starts, rows, bounds, *arrays)
+    ptr, columns, values = source.crow_indices(), source.col_indices(), source.values()
+    n, entries = index.numel(), min(columns.numel(), values.numel())
+    if source.is_cpu and not source.requires_grad and values.dim() == 1 and entries:
+        starts, rows, given = array(ptr), array(index), array(columns)
+        bounds = np.empty(n + 1, np.int64)
+        total = _row_offsets(starts, rows, entries, bounds)
+        picked, size = empty_array(total, given.dtype.type), values.element_size()
+        out = empty(total, dtype=values.dtype)
+        parts = (
+            (given.view(np.uint8), given.itemsize, picked.view(np.uint8)),
+            (_bytes(values.contiguous()), size, _bytes(out)),
+        )
+        parallel(_gather_runs, n, 32 * n + 2 * total, starts, rows, bounds, parts)
+        offsets, columns, values = torch.from_numpy(bounds), torch.from_numpy(picked), out
     else:
         start = ptr[index]
         counts = ptr[index + 1] - start
@@ -114,8 +118,8 @@ def gather_csr_rows(source: Tensor, index: Tensor) -> Tensor:
         total = int(offsets[-1])
         position = (start - offsets[:-1]).repeat_interleave(counts, output_size=total)
         position += torch.arange(total, device=position.device)
-        parts = [part.index_select(0, position) for part in parts]
+        columns, values = columns.index_select(0, position), values.index_select(0, position)
     size = n, *source.shape[1:]
     return torch.sparse_csr_tensor(
-        offsets.to(ptr.dtype), parts[0], parts[1], size, device=ptr.device, check_invariants=False
+        offsets.to(ptr.dtype), columns, values, size, device=ptr.device, check_invariants=False
     )
