@@ -17,26 +17,26 @@ from pyg_sage.experiment.sources import Flags, Source
 from pyg_sage.files import atomic_path, data_root
 from pyg_sage.training.model.saved import check_destination, save_model
 from pyg_sage.training.report import Report, write_json
-from pyg_sage.training.settings import Settings
+from pyg_sage.training.settings import Execution, Settings
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.train import train_links, train_nodes
 
 
-def classify(source: Source, settings: Settings, **options: Any) -> Report:
+def classify(source: Source, settings: Settings, runs: int, execution: Execution) -> Report:
     """Node classification."""
-    return train_nodes(source.load, settings, metric=source.metric, **options)
+    return train_nodes(source.load, settings, runs=runs, metric=source.metric, execution=execution)
 
 
-def predict_links(source: Source, settings: Settings, **options: Any) -> Report:
+def predict_links(source: Source, settings: Settings, runs: int, execution: Execution) -> Report:
     """Link prediction, on a source that loads `LinkData`."""
-    return train_links(source.load, settings, metric=source.metric, **options)
+    return train_links(source.load, settings, runs=runs, metric=source.metric, execution=execution)
 
 
-def embed_and_probe(source: Source, settings: Settings, **options: Any) -> Report:
+def embed_and_probe(source: Source, settings: Settings, runs: int, execution: Execution) -> Report:
     """Training without labels, then a logistic regression on the frozen embeddings."""
     from pyg_sage.experiment.probe import linear_probe
 
-    report = train_links(source.load, settings, **options)
+    report = train_links(source.load, settings, runs=runs, execution=execution)
     for model, record in zip(report.models, report.records, strict=True):
         data = source.load(record.seed)
         valid, test = linear_probe(model.embed(data), Labels.of(data, data.num_nodes, record.seed))

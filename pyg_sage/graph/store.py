@@ -155,12 +155,13 @@ def _write_array(
         for lo in range(0, len(rows) if rows.numel() else 0, step):
             chunk = rows[lo : lo + step] if order is None else rows[order[lo : lo + step]]
             file.write(_bytes((_to_half(chunk, lo) if half else chunk).cpu()).data)
+    content = _bytes(map_tensor(path, dtype, list(tensor.shape)))
     return {
         "file": path.name,
         "dtype": str(dtype).removeprefix("torch."),
         "shape": tensor.shape,
-        "checksum": checksum(path),
-        "sample_checksum": checksum(_sample(_bytes(map_tensor(path, dtype, list(tensor.shape))))),
+        "checksum": checksum(content),
+        "sample_checksum": checksum(_sample(content)),
     }
 
 
