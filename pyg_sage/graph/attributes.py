@@ -135,9 +135,7 @@ def mask_or_ids(nodes: Any, num_nodes: int, name: str) -> Tensor:
     may well be a list of ids, so there integers other than uint8 are ids, as in PyG.
     """
     try:
-        values = (
-            nodes.detach().cpu() if isinstance(nodes, Tensor) else torch.tensor(np.array(nodes))
-        )
+        values = nodes.cpu() if isinstance(nodes, Tensor) else torch.from_numpy(np.array(nodes))
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be node ids or a mask, not {nodes!r:.60}") from None
     if values.dim() != 1:

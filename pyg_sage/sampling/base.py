@@ -44,10 +44,8 @@ def choose_sampler(
     kind = SubgraphType(settings.subgraph_type if directed else "induced")
     settings = settings._replace(subgraph_type=kind)
     # Lightning builds a loader again from its attributes, the loader's own collate_fn among them.
-    if (
-        getattr(options.get("collate_fn") or NativeLoader.collate_fn, "__name__", "")
-        != "collate_fn"
-    ):
+    collate = options.get("collate_fn")
+    if collate is not None and not isinstance(getattr(collate, "__self__", None), NativeLoader):
         raise ValueError("the loader collates its own batches: pass transform, not collate_fn")
     if given is not None:
         _check_given(given, settings, data)
@@ -85,11 +83,8 @@ def _check_given(sampler: Any, settings: SamplerSettings, data: Any) -> None:
     for name, value, default in zip(settings._fields, settings, SamplerSettings([]), strict=True):
         held = getattr(sampler, name, default if ours else value)
         value, held = (v.values if isinstance(v, NumNeighbors) else v for v in (value, held))
-        if (list(value) if isinstance(value, tuple | range) else value) not in (
-            default,
-            held,
-            None,
-        ):
+        value = list(value) if isinstance(value, tuple | range) else value
+        if value not in (default, held, None):
             raise ValueError(f"{name} is {value!r}, but the given neighbor_sampler has {held!r}")
     if ours and (data.num_nodes, data.num_edges) != (sampler.num_nodes, sampler.data.num_edges):
         raise ValueError("the given neighbor_sampler was built for another graph")
@@ -205,9 +200,7 @@ class NativeLoader(IndexSamplerMixin):
         drawn = torch.zeros_like(batch.n_id).index_add_(0, dst, torch.ones_like(dst))
         weight, start = (degree / drawn).float()[dst], 0
         for fanout, count in zip(sampler.fanouts, batch.num_sampled_edges, strict=True):
+            hop, start = slice(start, start + count), start + count
             if fanout < 0 and sampler.weight_attr:  # Each edge was taken once, whatever its weight.
-                weight[start : start + count] = batch[sampler.weight_attr][
-                    start : start + count
-                ].view(-1)
-            start += count
+                weight[hop] = torch.as_tensor(batch[sampler.weight_attr][hop]).view(-1)
         return weight

@@ -79,11 +79,9 @@ class BatchBuilder:
         values = stored | values | {"adjacency": None}
         for key, level in self._levels().items():
             if key not in fields:
-                value = stored[key]
-                index = (on_host if getattr(value, "is_cpu", True) else placed)[
-                    level.kind == "edge"
-                ]
-                values[key] = None if index is None else select(value, index, level)
+                nodes, edges = on_host if getattr(stored[key], "is_cpu", True) else placed
+                index = edges if level.kind == "edge" else nodes
+                values[key] = None if index is None else select(stored[key], index, level)
         weight = values.get(sampler.weight_attr or "") if counts[0] is not None else None
         if isinstance(weight, Tensor) and weight.is_cpu and not weight.all():  # As through NumPy.
             raise ValueError(f"data.{sampler.weight_attr} was changed after the loader was built")

@@ -119,7 +119,7 @@ def gather_csr_rows(source: Tensor, index: Tensor) -> Tensor:
         position = (start - offsets[:-1]).repeat_interleave(counts, output_size=total)
         position += torch.arange(total, device=position.device)
         columns, values = columns.index_select(0, position), values.index_select(0, position)
-    size = n, *source.shape[1:]
+    shape = n, *source.shape[1:]
     return torch.sparse_csr_tensor(
-        offsets.to(ptr.dtype), columns, values, size, device=ptr.device, check_invariants=False
+        offsets.to(ptr.dtype), columns, values, shape, device=ptr.device, check_invariants=False
     )
