@@ -111,11 +111,6 @@ class IndexSamplerMixin:
         return self.index_sampler(super()._index_sampler)  # type: ignore[misc]
 
 
-def lerp_all(tensors: list[Tensor], ends: list[Tensor], weight: float) -> None:
-    """`Tensor.lerp_` on each pair, in a few kernel launches."""
-    torch._foreach_lerp_(tensors, ends, weight)
-
-
 def storage_of(data: Any) -> Any:
     """The `GlobalStorage` of a `Data`, which `__cat_dim__` takes."""
     return data._store

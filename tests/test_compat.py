@@ -75,12 +75,6 @@ def test_index_sampler():
     assert [batch.tolist() for batch in Reversed(range(3), batch_size=2)] == [[2], [0, 1]]
 
 
-def test_lerp_all():
-    tensors = [torch.zeros(1), torch.ones(1)]
-    _compat.lerp_all(tensors, [torch.full((1,), 5.0)] * 2, 0.25)
-    assert torch.cat(tensors).tolist() == [1.25, 2]
-
-
 @pytest.mark.parametrize(
     ("owner", "name"),
     [

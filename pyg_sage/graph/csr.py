@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_sage._compat import assert_async
 from pyg_sage.kernels.cpu.csr import compress_sorted, group_by, sort_groups
@@ -19,8 +19,14 @@ MAX_NODES = 2**31 - 1
 def check_ids(ids: Tensor, num_nodes: int, name: str, wait: bool = True) -> None:
     """Raises ValueError unless `ids` holds integers in `range(num_nodes)`.
 
-    With `wait=False`, ids on a GPU are checked by a device-side assertion, as torch's own indexing
-    checks them, and the host does not wait for the answer.
+    Args:
+        ids: Any shape.
+        num_nodes: The number of nodes.
+        name: What the error calls `ids`.
+        wait: If False, a GPU checks by a device-side assertion, and the host does not wait.
+
+    Example:
+        >>> check_ids(torch.tensor([0, 2]), 3, "seeds")
     """
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise ValueError(f"{name} must hold integer node ids, but its dtype is {ids.dtype}")
@@ -53,21 +59,36 @@ def check_row_pointers(
 class Graph:
     """Edges grouped by destination: node i's in-neighbours are `src[ptr[i] : ptr[i + 1]]`.
 
-    Kernels trust these arrays, so build one through `from_edges`, `from_adjacency` or `of`.
+    Kernels trust these arrays, so build one through `of`, `from_edges` or `from_adjacency`.
+
+    Attributes:
+        ptr: int64 [destinations + 1].
+        src: int32 [E].
+        num_src: The number of source nodes.
+        edge_id: [E], each edge's position in the input; None for the same order.
+        rows_sorted: Whether each node's in-neighbours are known to ascend.
+
+    Example:
+        >>> data = Data(edge_index=torch.tensor([[2, 1, 0], [1, 0, 1]]), num_nodes=3)
+        >>> graph = Graph.of(data).sort_rows()
+        >>> graph.ptr.tolist(), graph.src.tolist(), graph.edge_id.tolist()
+        ([0, 1, 3, 3], [1, 0, 2], [1, 2, 0])
     """
 
-    ptr: Tensor  #: int64, one more than the destinations.
-    src: Tensor  #: int32, one an edge.
+    ptr: Tensor
+    src: Tensor
     num_src: int
-    edge_id: Tensor | None = None  #: Each edge's position in the input; None for the same order.
-    rows_sorted: bool = False  #: Whether each node's in-neighbours are known to ascend.
+    edge_id: Tensor | None = None
+    rows_sorted: bool = False
 
     @property
     def num_dst(self) -> int:
+        """The number of destination nodes."""
         return self.ptr.size(0) - 1
 
     @property
     def num_edges(self) -> int:
+        """The number of edges."""
         return self.src.size(0)
 
     @classmethod
@@ -92,7 +113,7 @@ class Graph:
         return cls(ptr, src, num_src, edge_id)
 
     @classmethod
-    def from_adjacency(cls, adj_t: Any, wait: bool = True) -> tuple["Graph", Tensor | None]:
+    def from_adjacency(cls, adj_t: Adj, wait: bool = True) -> tuple["Graph", Tensor | None]:
         """Compresses a sparse destination × source matrix; also returns its values, if any."""
         num_dst, num_src = adj_t.size(0), adj_t.size(1)
         _check_size(num_src, num_dst)
@@ -128,6 +149,7 @@ class Graph:
         return replace(graph, ptr=graph.ptr.clone(), src=graph.src.clone())
 
     def edge_stats(self) -> EdgeStats:
+        """A hash of the edges, whether each has a reverse, and the number of self-loops."""
         return edge_stats(self.ptr, self.src)
 
     def dst(self) -> Tensor:
@@ -156,6 +178,7 @@ class Graph:
         return replace(self, src=src, edge_id=edge_id, rows_sorted=True)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Graph":
+        """The same graph on that device."""
         tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
         moved: dict[str, Any] = {
             k: v.to(device, non_blocking=non_blocking) for k, v in tensors.items()
@@ -163,11 +186,11 @@ class Graph:
         return replace(self, **moved)
 
     def cpu(self) -> "Graph":
-        """For `Data.cpu`, which passes over a value that lacks the method."""
+        """The same graph on the CPU. `Data.cpu` passes over a value that lacks the method."""
         return self.to("cpu")
 
     def cuda(self, device: torch.device | str = "cuda", non_blocking: bool = False) -> "Graph":
-        """For `Data.cuda`, likewise."""
+        """The same graph on a GPU, for `Data.cuda`."""
         return self.to(device, non_blocking)
 
 
@@ -176,10 +199,16 @@ class CompressedData(Data):
 
     Loaders and `inference` take it with no conversion; batches are plain `Data` with an
     `edge_index`. Edge attributes are in the order that `adjacency.edge_id` refers to.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0, 1], [1, 2]]), 3, 3)
+        >>> CompressedData(x=torch.randn(3, 8), adjacency=graph).num_edges
+        2
     """
 
     @property
     def num_edges(self) -> int:
+        """The number of edges."""
         return self.adjacency.num_edges
 
 

@@ -242,7 +242,7 @@ def can_fuse(conv: Any) -> bool:
 
 def can_bypass(conv: Any) -> bool:
     """Whether a network may run the conv's fused layer itself, without calling the conv."""
-    return _is_conv(conv) and can_fuse(conv) and conv.flow == "source_to_target"
+    return can_fuse(conv) and _is_conv(conv) and conv.flow == "source_to_target"
 
 
 def check_features(x: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Optional
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +20,8 @@ from pyg_sage.nn._fused.layer import stock_test
 from pyg_sage.nn.conv import Activation, WeightedSAGEConv, can_bypass, check_features, fused_layer
 from pyg_sage.nn.inference import Partition, infer, is_weighted
 
+HopCounts = Optional[list[int]]  # noqa: UP045 (`to_hetero` fails on `|` with torch 2.7)
+
 
 class Dropout(torch.nn.Dropout):
     """torch's, but faster on the CPU, and for sparse features too."""
@@ -27,7 +29,7 @@ class Dropout(torch.nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return x
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript would compile both tests)
             if is_eager():
                 return dropout(dense_or_csr(x), self.p)
         return F.dropout(to_dense(x), self.p)
@@ -39,11 +41,11 @@ class BatchNorm(torch.nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting() and x.size(0) != 1:  # TorchScript has no `super`.
             return super().forward(x)
-        learns = self.training and x.size(0) != 1
-        if learns:
-            self.num_batches_tracked.add_(1)  # type: ignore[union-attr]
         state = self.running_mean, self.running_var, self.weight, self.bias
-        return F.batch_norm(x, *state, learns, self.momentum if learns else 0.0, self.eps)
+        if x.size(0) == 1 or not self.training:
+            return F.batch_norm(x, *state, eps=self.eps)
+        self.num_batches_tracked.add_(1)  # type: ignore[union-attr]
+        return F.batch_norm(x, *state, True, self.momentum, self.eps)  # type: ignore[arg-type]
 
 
 _NORMS = {None: torch.nn.Identity, "layer": torch.nn.LayerNorm, "batch": BatchNorm}
@@ -66,8 +68,8 @@ class SAGENet(torch.nn.Module):
         residual: Whether each such conv after the first adds its input to its output.
         act: The convs' activation.
         last_act: Whether the last conv has the activation too.
-        aggr, q_act, normalize, bias: As in `WeightedSAGEConv`.
-        **conv_kwargs: The arguments of `MessagePassing`, such as `aggr_kwargs` or `flow`.
+        aggr, q_act, normalize, bias, aggr_kwargs, flow, node_dim, decomposed_layers: As in
+            `WeightedSAGEConv`.
 
     Example:
         >>> model = SAGENet(16, 32, num_layers=2, out_channels=7, dropout=0.5)
@@ -94,7 +96,10 @@ class SAGENet(torch.nn.Module):
         q_act: Activation = None,
         normalize: bool = True,
         bias: bool = True,
-        **conv_kwargs: Any,
+        aggr_kwargs: dict[str, Any] | None = None,
+        flow: str = "source_to_target",
+        node_dim: int = -2,
+        decomposed_layers: int = 1,
     ) -> None:
         super().__init__()
         if num_layers < 1:
@@ -118,10 +123,12 @@ class SAGENet(torch.nn.Module):
         widths = [in_channels] + [hidden_channels] * (num_layers - 1)
         widths.append(hidden_channels if has_head else self.out_channels)
         acts = [act] * (num_layers - 1) + [act if last_act else None]
-        conv_kwargs |= {"aggr": aggr, "q_act": q_act, "normalize": normalize, "bias": bias}
+        options: dict[str, Any] = dict(aggr=aggr, q_act=q_act, normalize=normalize, bias=bias)
+        options |= dict(aggr_kwargs=aggr_kwargs, flow=flow, node_dim=node_dim)
+        options |= dict(decomposed_layers=decomposed_layers)
         self.convs = torch.nn.ModuleList(
-            # Copies, so that layers do not partition a learnable activation or aggregation.
-            WeightedSAGEConv(*pair, act=deepcopy(layer_act), **deepcopy(conv_kwargs))
+            # Copies, so that layers do not share a learnable activation or aggregation.
+            WeightedSAGEConv(*pair, act=deepcopy(layer_act), **deepcopy(options))
             for pair, layer_act in zip(pairwise(widths), acts, strict=True)
         )
         #: How many convs feed another layer, and so get a norm, a residual and dropout.
@@ -146,8 +153,8 @@ class SAGENet(torch.nn.Module):
         x: Tensor,
         edge_index: Adj,
         edge_weight: OptTensor = None,
-        num_sampled_nodes_per_hop: list[int] | None = None,
-        num_sampled_edges_per_hop: list[int] | None = None,
+        num_sampled_nodes_per_hop: HopCounts = None,
+        num_sampled_edges_per_hop: HopCounts = None,
     ) -> Tensor:
         """Applies the network to a graph, or to a sampled batch.
 

@@ -151,9 +151,9 @@ def hooked(net, register="register_message_forward_hook"):
     return net
 
 
-def compiled(net, fullgraph=True):
+def compiled(net):
     torch._dynamo.reset()
-    return torch.compile(net, fullgraph=fullgraph, backend="eager")
+    return torch.compile(net, fullgraph=True, backend="eager")
 
 
 PATHS = {
@@ -195,6 +195,13 @@ def test_batch_norm_sees_the_rows_that_the_seeds_need_on_every_path(data, path, 
         torch.autograd.grad(out.square().sum(), list(twin.parameters())),
         torch.autograd.grad(expected.square().sum(), list(reference.parameters())),
     )
+
+
+def test_a_compiled_batch_norm_follows_batches_of_changing_sizes(data):
+    net = SAGENet(20, 8, 2, 3, norm="batch", act="tanh")
+    twin = compiled(copy.deepcopy(net))
+    for batch in NeighborLoader(data, [3, 2], input_nodes=torch.arange(24), batch_size=8):
+        assert_close(trimmed(twin, batch), trimmed(net, batch), atol=1e-4, rtol=1e-4)
 
 
 def test_a_hook_sees_the_edges_and_leaves_the_dropout_as_it_was(data):
