@@ -16,7 +16,7 @@ from pyg_sage.tables.values import MISSING
 
 #: A number, a truth value, a hash or a list: what no column is called.
 _VALUE = re.compile(
-    r"(?is)[+\-−]?[.,]?\d[\d.,]*(e[+-]?\d+)?|[+-]?inf|true|false|[\da-f-]{12,}|[\[{].*[\]}]"
+    r"(?is)[+\-−]?[.,]?\d[\d.,]*(e[+-]?\d+)?|[+-]?inf|true|false|yes|no|[\da-f-]{12,}|[\[{].*[\]}]"
 )
 _ID_NAME = re.compile(
     r"(?i)(source|target|src|dst|dest|destination|origin|from|to|start|end|head|tail|left|right"
@@ -148,10 +148,10 @@ def _count_titles(rows: list[Row], width: int, hints: Hints) -> int:
             lone += lone == i and len(row) == 1
             continue
         known = names_ids(row, hints.num_ids) or _names_wanted(row, hints)
-        below_lone = all(sum(map(bool, above)) == 1 for above in rows[:i])
-        if (known or (i and below_lone)) and _is_header(row, rows[i + 1 :], hints):
+        header = _is_header(row, rows[i + 1 :], hints)
+        if header and (known or all(sum(map(bool, above)) == 1 for above in rows[:i])):
             return i
-        if not any(" " in cell or cell.endswith(":") for cell in row):
+        if not any(" " in cell or cell.endswith(":") for cell in row) or (i and len(row) == width):
             break
     return lone
 
@@ -183,7 +183,7 @@ def _is_header(row: Row, body: list[Row], hints: Hints) -> bool | None:
         elif below == {"0"}:
             above_numbers.append(j)
         elif below and all("0" in pattern for pattern in below):
-            unlike_data |= j < n and "0" not in _pattern(cell)
+            unlike_data = True
     # `ann,fay` may be an edge above a few numeric ids, but `u,v` is none, nor are words above many.
     words = "".join(row[:n]).lower()
     many = len(ids) >= 30 and not re.search(r"\d\d", words)

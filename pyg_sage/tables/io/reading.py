@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from pyg_sage.files import PathLike
+from pyg_sage.files import DAMAGE, PathLike, one_line
 from pyg_sage.tables import errors
 from pyg_sage.tables.errors import TableError, check_limit
 from pyg_sage.tables.io.layout import Hints
@@ -49,7 +49,8 @@ def _read_file(path: Path, hints: Hints) -> Table:
         if path.exists() and not path.is_file():
             raise TableError(f"{name}: is not a file")
         check_limit(name, path.stat().st_size, errors.MAX_FILE_BYTES, "bytes")
-        with path.open("rb") as file:
+        # Given a Python file, Arrow's threads can abort the process as it exits.
+        with pa.OSFile(os.fsencode(path)) as file:
             magic = file.read(4)
             if magic == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
                 parquet = pyarrow.parquet.ParquetFile(file)
@@ -59,7 +60,7 @@ def _read_file(path: Path, hints: Hints) -> Table:
         with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
             return read_text(name, text, hints)
     except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        cause = getattr(error, "strerror", None) or one_line(error)
         raise TableError(f"{name}: cannot be read: {cause}") from None
 
 
@@ -70,8 +71,8 @@ def _read_arrow(name: str, arrow: pa.Table, hints: Hints) -> Table:
         return Table(name, arrow.column_names, arrow.columns)
     try:
         frame = arrow.to_pandas(types_mapper=pd.ArrowDtype)
-    except (LookupError, TypeError, ValueError, AssertionError, SyntaxError) as error:
-        raise TableError(f"{name}: its pandas metadata is damaged: {error!r}") from None
+    except (*DAMAGE, AssertionError, SyntaxError) as error:
+        raise TableError(f"{name}: its pandas metadata is damaged: {one_line(error)}") from None
     return _read_frame(name, frame, hints)
 
 
