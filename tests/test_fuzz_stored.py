@@ -18,9 +18,11 @@ import torch
 from pyg_sage import NeighborLoader
 from pyg_sage.datasets import open_store, write_store
 from pyg_sage.files import Format
-from pyg_sage.training import load_model, save_model
+from pyg_sage.training import Execution, Settings, load_model, save_model, train_nodes
 from pyg_sage.training.engine import checkpoint
+from tests.training.test_formats import DATA
 
+FIELDS = asdict(Settings())
 TESTS = Path(__file__).parent
 ROUNDS = 150
 ODD_VALUES = [None, True, -1, 0, 1, 3, 10**5, 10**9, 10**30, 0.5, float("nan"), float("inf")]
@@ -73,6 +75,20 @@ def checkpoint_case(folder, version):
     def read():
         groups, record = run.start(resume=True, restart=False)
         return record, {name: plain(group) for name, group in groups.items()}
+
+    return read
+
+
+def resumed_case(folder, version):
+    checkpoint_case(folder, version)
+    path = folder / "run-0.safetensors"
+    settings = Settings(**{k: v for k, v in checkpoint.read(path)["owner"].items() if k in FIELDS})
+
+    def read():
+        content = path.read_bytes()
+        report = train_nodes(DATA, settings, execution=Execution("cpu", False, folder, resume=True))
+        path.write_bytes(content)  # Training has replaced it.
+        return report.valid, plain(report.model.state_dict())
 
     return read
 
@@ -137,7 +153,7 @@ def damage(path, rng):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("case", [model_case, checkpoint_case, store_case])
+@pytest.mark.parametrize("case", [model_case, checkpoint_case, resumed_case, store_case])
 def test_damage_gives_a_result_or_one_line(case, version, tmp_path):
     folder, rng, refused = tmp_path / "stored", random.Random(version), 0
     read = case(folder, version)

@@ -131,7 +131,7 @@ def test_training_and_inference_agree_on_weights(changes):
     task = task_for(data, replace(SMALL, **{"fanouts": (3,), "act": "none"} | changes))
     net = task.model.net.eval()
     net.convs[0].normalize = False
-    samples = task.forward(net, task.loader(torch.arange(30).repeat(3000))).view(3000, 30, -1)
+    samples = task.forward(net, task.sample(torch.arange(30).repeat(3000), 1)).view(3000, 30, -1)
     error = samples.mean(0) - net.inference(data, data.edge_weight)
     assert (error.abs() <= 5 * samples.std(0) / 3000**0.5 + 1e-4).all()
 

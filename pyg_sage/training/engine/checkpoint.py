@@ -3,6 +3,8 @@
 import json
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -100,9 +102,20 @@ class Checkpoint:
         return groups, header["record"]
 
 
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    """Turns whatever a damaged checkpoint raises into one line."""
+    try:
+        yield
+    except (*files.DAMAGE, SafetensorError) as error:
+        raise ValueError(
+            f"cannot open the checkpoint {path} ({files.one_line(error)}): {_RESTART}"
+        ) from error
+
+
 def read(path: Path, tensors: bool = False) -> dict[str, Any]:
     """A checkpoint's checked `owner` and `record`, and on request its `tensors`."""
-    try:
+    with opening(path):
         with safe_open(path, "pt") as file:
             header = _FORMAT.loads(file.metadata()["pyg_sage"])
         if not (header["owner"].keys() and isinstance(header["record"]["finished"], bool)):
@@ -112,10 +125,6 @@ def read(path: Path, tensors: bool = False) -> dict[str, Any]:
             if header["version"] > 1 and _describe(found) != header["tensors"]:
                 raise ValueError("its tensors do not match their checksums")
             header["tensors"] = found
-    except (*files.DAMAGE, SafetensorError) as error:
-        raise ValueError(
-            f"cannot open the checkpoint {path} ({files.one_line(error)}): {_RESTART}"
-        ) from error
     return header
 
 

@@ -184,11 +184,15 @@ class Loop:
     def restore(self, groups: Groups) -> None:
         """Takes up the tensors that were saved with this loop's record."""
         self.best, self.task.epoch = groups["best"], self.record.epochs
-        if not self.record.finished:
-            self.trained.load_state_dict(groups["net"])
-            self.scored.load_state_dict(groups["scored"])
-            state = {int(k[4:]): v for k, v in groups.items() if k.startswith("adam")}
-            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-            self.task.state = {
-                k: v.to(self.world.device) for k, v in groups.get("task", {}).items()
-            }
+        self.scored.load_state_dict(self.best)
+        if self.record.finished:
+            return
+        self.trained.load_state_dict(groups["net"])
+        self.scored.load_state_dict(groups["scored"])
+        state = {}
+        for i, weight in enumerate(self.trained.parameters()):  # Fused Adam trusts the shapes.
+            if moments := groups.get(f"adam{i}"):
+                state[i] = {key: moments[key].view_as(weight) for key in ("exp_avg", "exp_avg_sq")}
+                state[i]["step"] = moments["step"].view(())
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        self.task.state = {k: v.to(self.world.device) for k, v in groups.get("task", {}).items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pyg_sage.training.engine.checkpoint import Checkpoint, Groups, read
+from pyg_sage.training.engine.checkpoint import Checkpoint, Groups, opening, read
 from pyg_sage.training.engine.loop import Loop
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model, Shape
@@ -39,7 +39,8 @@ class Runner:
         if not owner:
             return None
         known = {field.name: owner[field.name] for field in fields(Settings) if field.name in owner}
-        return Settings(**known), owner["metric"]
+        with opening(path):
+            return Settings(**known), str(owner["metric"])
 
     def run(
         self,
@@ -58,7 +59,8 @@ class Runner:
             checkpoint = opened = Checkpoint(self._path(name), owner)
             saved = world.on_main(lambda: opened.start(execution.resume, execution.restart))
         if saved is not None:
-            groups, record, shape = _resumed(*saved, shape, settings)
+            with opening(self._path(name)):
+                groups, record, shape = _resumed(*saved, shape, settings, metric)
             progress = "finished" if record.finished else f"after epoch {record.epochs}"
             self.say(f"{name}: resumed from {self._path(name)}, {progress}", always=True)
 
@@ -73,7 +75,8 @@ class Runner:
                 self.say(task.placement)
             loop = Loop(task, record, checkpoint)
             if saved is not None:
-                loop.restore(groups)
+                with opening(self._path(name)):
+                    loop.restore(groups)
             model = loop.run(name, execution.progress)
         score = f"valid {metric.name} {metric.format([record.valid[metric.name]])}"
         self.say(f"{name}: {score} at epoch {record.best_epoch} of {record.epochs}")
@@ -81,10 +84,19 @@ class Runner:
 
 
 def _resumed(
-    groups: Groups, saved: dict[str, Any], shape: Shape, settings: Settings
+    groups: Groups, saved: dict[str, Any], shape: Shape, settings: Settings, metric: Metric
 ) -> tuple[Groups, Record, Shape]:
     """A run keeps the shape that it began with, though a new run might get another."""
     record = Record(**{key: value for key, value in saved.items() if key != "shape"})
+    counts = record.seed, record.best_epoch, record.epochs, record.steps
+    numbers = [record.valid[metric.name], *record.test.values(), *record.seconds.values()]
+    numbers += [point[key] for point in record.history for key in ("epoch", "loss", "valid")]
+    if not (  # Format 1 has no checksum to vouch for these.
+        all(isinstance(count, int) and count >= 0 for count in counts)
+        and all(isinstance(number, int | float) for number in numbers)
+        and record.epochs < settings.epochs + record.finished
+    ):
+        raise ValueError("it describes no run")
     if "shape" in saved:
         return groups, record, replace(Shape(**saved["shape"]), graphs=shape.graphs)
     # Format 1 holds the network alone, and had no outputs for classes of the test set alone.

@@ -80,9 +80,7 @@ class LinkTask(Task):
             pairs = random_walk_pairs(self.graph, 1, self.settings.walk_length, order)
             self.loader = self._loader(pairs)
         for items, weight in self.shard_batches(len(self.loader.dataset), order):
-            batch = self.loader(items)
-            batch.loss_weight = weight
-            yield batch
+            yield self.sample(items, weight)
 
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
         s = self.settings

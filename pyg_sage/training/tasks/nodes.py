@@ -59,8 +59,8 @@ class NodeTask(Task):
             seeds = self.labels.train[items]
             if "pseudo_labels" in self.state:
                 seeds = torch.cat([seeds, self._draw_unlabelled()])
-            batch = self.loader(seeds)
-            batch.num_labelled, batch.loss_weight = len(items), weight
+            batch = self.sample(seeds, weight)
+            batch.num_labelled = len(items)
             yield batch
 
     def _draw_unlabelled(self) -> Tensor:

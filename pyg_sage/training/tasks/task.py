@@ -75,14 +75,20 @@ class Task(ABC):
     def num_steps(self) -> int:
         return steps_an_epoch(self.settings, self.num_items, self.batch_size)
 
-    def forward(self, net: torch.nn.Module, batch: Data) -> Tensor:
-        """The seeds' outputs, weighted so that they estimate what inference computes."""
+    def sample(self, items: Tensor, loss_weight: float) -> Data:
+        """The items' batch, its edges weighted so that it estimates what inference computes."""
+        batch = self.loader(items)
         weight = None if self.draws_by_weight else batch.get("edge_weight")
-        if self.settings.aggr == "sum":  # A sample's sum stands for all the neighbours'.
+        if self.settings.aggr == "sum":
             factor = self.loader.estimator_weight(batch)
             weight = factor if weight is None else weight * factor
+        batch.edge_weight, batch.loss_weight = weight, loss_weight
+        return batch
+
+    def forward(self, net: torch.nn.Module, batch: Data) -> Tensor:
+        """The seeds' outputs."""
         counts = batch.num_sampled_nodes, batch.num_sampled_edges
-        return net(batch.x, batch.edge_index, weight, *counts).float()
+        return net(batch.x, batch.edge_index, batch.get("edge_weight"), *counts).float()
 
     def shard_batches(self, count: int, order: torch.Generator) -> Iterator[tuple[Tensor, float]]:
         """Shuffles `range(count)` into steps of even size, and splits each among the processes.
