@@ -9,8 +9,9 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from pyg_sage import SAGENet
-from pyg_sage.graph.block import attach_blocks, carried_blocks
+from pyg_sage import NeighborLoader, SAGENet
+from pyg_sage.graph.block import Block, attach_blocks, carried_blocks, trim
+from tests.graphs import communities
 
 NODES, EDGES = [1, 2, 2], [2, 3]
 
@@ -74,3 +75,30 @@ def test_blocks_are_dropped_with_a_change_and_freed_with_the_tensor():
         assert blocks() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("carried", [False, True])
+def test_a_gpu_takes_its_blocks_from_the_counts(carried, monkeypatch):
+    edge_index = sampled()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cpu", False)
+        patch.setattr(torch.Tensor, "is_cuda", True)
+        whole = Block.of(edge_index if carried else edge_index.clone(), None, 5, 5)
+        graphs = [block.graph for block in trim(whole, 2, NODES, EDGES)]
+        with pytest.raises(RuntimeError):  # Counts that add up, but not to these hops.
+            trim(whole, 2, NODES, [3, 2])
+        assert (whole.graph is Block.of(edge_index, None, 5, 5).graph) == carried
+    found = [(graph.ptr.tolist(), graph.src.tolist(), graph.num_src) for graph in graphs]
+    assert found == [([0, 2, 3, 5], [1, 2, 3, 0, 4], 5), ([0, 2], [1, 2], 3)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loaders_batch_can_be_saved_and_used(workers):
+    torch.manual_seed(0)
+    data = communities(30)
+    batch = next(iter(NeighborLoader(data, [-1], batch_size=4, num_workers=workers)))
+    assert workers or torch.equal(carried_blocks(batch.edge_index).edge_id, batch.e_id)
+    net, edge_index = SAGENet(8, 4, 1), saved_and_loaded(batch.edge_index)
+    expected = net(data.x, data.edge_index)[:4]
+    for edges in batch.edge_index, edge_index:
+        assert_close(net(batch.x, edges, None, batch.num_sampled_nodes), expected)
