@@ -76,9 +76,10 @@ class SampledBlocks:
         if edge_index.is_cpu:  # A NumPy view can change it unseen, and the same pass checks it.
             return Graph.from_edges(edge_index, nodes, nodes)
         if self._graph is None:
-            src, dst = edge_index.unbind()
-            bounds = torch.arange(nodes + 1, device=dst.device)
-            self._graph = Graph(torch.searchsorted(dst, bounds), src.int(), nodes)
+            with torch.inference_mode(False):  # A later call may save it for a backward pass.
+                src, dst = edge_index.unbind()
+                bounds = torch.arange(nodes + 1, device=dst.device)
+                self._graph = Graph(torch.searchsorted(dst, bounds), src.int(), nodes)
         return self._graph
 
 

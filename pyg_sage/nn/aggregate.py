@@ -110,10 +110,8 @@ class _Sum(torch.autograd.Function):
                 scales = scale.index_select(0, back.src)
                 factor = scales if factor is None else factor * scales
             added, wide = grad if ctx.own else None, torch.promote_types(x.dtype, torch.float32)
-            grad_x = kernels.gather_sum(
-                (back.ptr, back.src, factor, None), grad, width, wide, added
-            )
-            grad_x = _pad_rows(grad_x, len(x))
+            edges = back.ptr, back.src, factor, None
+            grad_x = _pad_rows(kernels.gather_sum(edges, grad, width, wide, added), len(x))
         if needs_weight:
             dots = cpu.edge_dots(graph.ptr, graph.src, grad, x)
             grad_weight = dots if scale is None else dots * block.spread(scale)

@@ -141,8 +141,7 @@ class WeightedSAGEConv(MessagePassing):
             if x_src.dim() == 2 and can_fuse(self):
                 edges = edge_index if self.flow == "source_to_target" else edge_index.flip(0)
                 block = Block.of(edges, edge_weight, x_src.size(0), x_dst.size(0))
-                same, x_src = x_dst is x_src, dense_or_csr(x_src)
-                x_dst = x_src if same else (dense_or_csr if is_csr(x_src) else to_dense)(x_dst)
+                x_src, x_dst = _one_layout(x_src, x_dst)
                 layer = fused_layer(self, x_src, x_dst, block)
                 return layer.receive(layer.send(x_src), x_dst, block, p)
             materialize(self, x_src.size(-1), x_dst.size(-1))
@@ -253,6 +252,14 @@ def check_features(x: Tensor) -> None:
             f"x must be a floating-point [nodes, channels] matrix, not {x.dtype} of shape "
             f"{list(x.shape)}"
         )
+
+
+def _one_layout(x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
+    """Dense or CSR features. The destinations' stay sparse only beside sparse sources."""
+    converted = dense_or_csr(x_src)
+    if x_dst is x_src:
+        return converted, converted
+    return converted, dense_or_csr(x_dst) if is_csr(converted) else to_dense(x_dst)
 
 
 def materialize(conv: Any, src_width: int, dst_width: int) -> None:

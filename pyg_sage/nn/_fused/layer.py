@@ -104,19 +104,19 @@ class FusedLayer:
     def receive(self, sent: Tensor, x_dst: Tensor, block: Block, p: float = 0.0) -> Tensor:
         """The block's destinations, the first rows of `x_dst`, after dropout of rate `p`."""
         conv, act = self.conv, self.conv.act
-        last_pass = self._small if self.is_small else self._general
+        compute = self._small if self.is_small else self._general
         if act is None or _is_relu(act):
-            return last_pass(sent, x_dst, block, act is not None, conv.bias, conv.normalize, p)
-        return dropout(conv.finish(last_pass(sent, x_dst, block, False, None, False, 0.0)), p)
+            return compute(sent, x_dst, block, act is not None, conv.bias, conv.normalize, p)
+        return dropout(conv.finish(compute(sent, x_dst, block, False, None, False, 0.0)), p)
 
-    def _small(self, x: Tensor, _: Tensor, block: Block, *last: Any) -> Tensor:
-        relu, bias, normalize, p = last
+    def _small(self, x: Tensor, _: Tensor, block: Block, *last_steps: Any) -> Tensor:
+        relu, bias, normalize, p = last_steps
         steps = epilogue.Steps(relu, normalize, p, draw_seed(x.device) if p else 0)
         bias = torch.zeros_like(self.w_bias) if bias is None else bias
         weights = self.send_weight, self.send_bias, self.w_weight, self.w_bias, bias
         return SmallLayer.apply(block, self.conv.reduce == "mean", steps, x, *weights)
 
-    def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last: Any) -> Tensor:
+    def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last_steps: Any) -> Tensor:
         conv, rows = self.conv, block.graph.num_dst
         exact = torch.float64 if sent.dtype == torch.float64 else torch.float32
         weight = None if block.weight is None else block.weight.to(exact)
@@ -145,7 +145,7 @@ class FusedLayer:
         else:
             a = self._aggregate(sent, block, weight, scale, take_rows(x_dst, 0, rows))
             matrix = self.w_weight
-        return dense(a, matrix, self.w_bias, *last, **terms)
+        return dense(a, matrix, self.w_bias, *last_steps, **terms)
 
     def _aggregate(
         self,
