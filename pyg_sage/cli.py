@@ -79,7 +79,7 @@ def _run(arguments: list[str]) -> None:
     )
     if flags.get("demo") and flags["out"] is None:
         names = (f"cora-demo-{n}" if n > 1 else "cora-demo" for n in itertools.count(1))
-        flags["out"] = next(itertools.filterfalse(os.path.lexists, names))
+        flags["out"] = next(name for name in names if not os.path.lexists(name))
     if (out := flags["out"]) is None:
         raise OptionError(f"{operation.__name__} needs --out")
     model, notes = operation(**flags), [f"Wrote {out}"]

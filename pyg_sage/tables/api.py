@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from pyg_sage.tables.options import Declaration, Run, check_count
 
 if TYPE_CHECKING:  # The work is imported when it is called, so that --help does not wait for torch.
     import pandas as pd
+    import pyarrow as pa
 
     from pyg_sage.files import PathLike
     from pyg_sage.tables.folder import TableModel
-    from pyg_sage.tables.io.reading import Source
+
+    Source: TypeAlias = PathLike | pd.DataFrame | pa.Table
 
 _TABLES = """edges: The edge list: CSV, TSV (gzipped or not) or Parquet. In Python, also a pandas
             data frame or an Arrow table.

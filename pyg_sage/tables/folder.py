@@ -78,8 +78,8 @@ class TableModel:
             raise TableError(str(error)) from None
         if "tables" not in model.extra:
             raise TableError(f"{folder}: this model was not trained on tables, by `pyg-sage train`")
+        saved: Any = model.extra["tables"]
         try:
-            saved: Any = model.extra["tables"]
             ids = None
             if model.shape.num_nodes:
                 ids = read_table(Path(folder, IDS_FILE), Hints(1)).column("id").cast(TEXT)
@@ -92,24 +92,21 @@ class TableModel:
         except DAMAGE as error:
             raise TableError(f"cannot open the model in {folder}: {one_line(error)}") from None
 
-    def save(self, folder: PathLike, force: bool = False) -> None:
-        """Writes `folder`, whole or not at all. With `force` it may replace an earlier model."""
-        write_folder(self, folder, force, add_files=lambda new: None)
+    def save(self, folder: PathLike, force: bool = False, add: Callable | None = None) -> None:
+        """Writes `folder`, whole or not at all. With `force` it may replace an earlier model.
 
-
-def write_folder(
-    saved: TableModel, folder: PathLike, force: bool, add_files: Callable[[Path], None]
-) -> None:
-    """Saves a model, with whatever `add_files` puts into the new folder."""
-    about = {"scores": asdict(saved.scores), "notes": saved.notes, "schema": saved.schema.to_dict()}
-    saved.model.extra["tables"] = about
-    with writing(folder, lambda: check_folder(folder, force)) as new:
-        new.mkdir()
-        add_files(new)
-        if saved.ids is not None:
-            write_table([pa.table({"id": saved.ids})], new / IDS_FILE)
-        write_model(saved.model, new, needed=[] if saved.ids is None else [IDS_FILE])
-    saved.folder = Path(folder)
+        `add` is called with the path of the new folder, and may put further files there.
+        """
+        scores, schema = asdict(self.scores), self.schema.to_dict()
+        self.model.extra["tables"] = {"scores": scores, "notes": self.notes, "schema": schema}
+        with writing(folder, lambda: check_folder(folder, force)) as new:
+            new.mkdir()
+            if add is not None:
+                add(new)
+            if self.ids is not None:
+                write_table([pa.table({"id": self.ids})], new / IDS_FILE)
+            write_model(self.model, new, needed=[] if self.ids is None else [IDS_FILE])
+        self.folder = Path(folder)
 
 
 def check_folder(folder: PathLike, force: bool) -> None:
@@ -122,5 +119,4 @@ def check_folder(folder: PathLike, force: bool) -> None:
 
 def add_graph(model: Model, fingerprint: str) -> None:
     """Lets a model's per-node state serve one more graph: the one before links were held out."""
-    if fingerprint not in model.shape.graphs:
-        model.shape = replace(model.shape, graphs=(*model.shape.graphs, fingerprint))
+    model.shape = replace(model.shape, graphs=tuple(sorted({*model.shape.graphs, fingerprint})))

@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, random_split, split_edges
 from pyg_sage.graph import Graph
 from pyg_sage.tables.building.loading import TableGraph, read_graph
 from pyg_sage.tables.errors import OptionError, TableError, show, show_all
-from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder, write_folder
+from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder
 from pyg_sage.tables.io.writing import check_place, write_table
 from pyg_sage.tables.options import Declaration, Run
 from pyg_sage.tables.values import TEXT
 from pyg_sage.training import Execution, Report, Settings, defaults, train_links, train_nodes
-from pyg_sage.training.metrics import LINK_METRICS, NODE_METRICS, resolve
+from pyg_sage.training.metrics import LINK_METRICS, Metric, node_metric, resolve
 from pyg_sage.training.model.graphs import compress, fingerprint
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
@@ -53,7 +52,7 @@ def train(declared: Declaration, run: Run, demo: bool) -> TableModel:
             write_table([declared.nodes], folder / "nodes.csv")
 
     if run.out is not None:
-        write_folder(model, run.out, run.force, add_files)
+        model.save(run.out, run.force, add_files)
     return model
 
 
@@ -79,15 +78,16 @@ def _on_labels(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
         )
     data.train_mask, data.val_mask, data.test_mask, data.num_classes = train, valid, test, count
     _announce(graph, run, f"Learning {count} classes from {int(train.sum()):,} labels")
-
-    def usual() -> list[Settings]:
-        return defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes))
-
-    report = train_nodes(data, **_arguments(usual, graph, run))
+    labels = Labels.of(data, data.num_nodes)
+    arguments = _arguments(lambda: defaults.for_nodes(compress(data), labels), graph, run)
+    report = train_nodes(data, **arguments)
     logits = data.y[train].bincount(minlength=count).log1p()
     parts = [(logits.expand(len(y), -1), y) for y in (data.y[valid], data.y[test]) if len(y)]
-    score = resolve(report.metric, NODE_METRICS).score
-    return report, _scores(report, "majority class", "nodes", score, parts), data
+    return (
+        report,
+        _scores(report, "majority class", "nodes", node_metric(report.metric), parts),
+        data,
+    )
 
 
 def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
@@ -102,13 +102,10 @@ def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
     arguments = _arguments(lambda: defaults.for_links(compress(links.data)), graph, run)
     report = train_links(links, **arguments)
     sent, received = (end.bincount(minlength=len(graph.ids)) for end in links.data.edge_index)
-
-    def product(pairs: Any) -> Tensor:
-        return (sent[pairs[0]] * received[pairs[1]]).double()
-
-    parts = [(product(part.pos), product(part.neg)) for part in (links.valid, links.test)]
-    score = resolve(report.metric, LINK_METRICS).score
-    return report, _scores(report, "degree product", "links", score, parts), links.data
+    pairs: Any = [(part.pos, part.neg) for part in (links.valid, links.test)]
+    parts = [[(sent[a] * received[b]).double() for a, b in both] for both in pairs]
+    metric = resolve(report.metric, LINK_METRICS)
+    return report, _scores(report, "degree product", "links", metric, parts), links.data
 
 
 def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run) -> dict[str, Any]:
@@ -121,15 +118,13 @@ def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run)
     return {"settings": settings, "first_seed": run.seed, "execution": execution}
 
 
-def _scores(
-    report: Report, baseline: str, unit: str, score: Callable, parts: list[tuple[Tensor, Tensor]]
-) -> Scores:
-    """The model's scores, beside the `score` of a baseline's output on each held-out part."""
-    name = "ROC-AUC" if report.metric == "roc_auc" else report.metric.replace("_", " ")
+def _scores(report: Report, baseline: str, unit: str, metric: Metric, parts: list) -> Scores:
+    """The model's scores beside a baseline's. `parts` has the metric's arguments for the latter."""
+    name = metric.name.replace("roc_auc", "ROC-AUC").replace("_f1", "-F1").replace("_", " ")
     scores = Scores(name, baseline, unit, {}, {}, {})
     records = {"validation": report.best.valid, "test": report.best.test}
     for (part, record), output in zip(records.items(), parts, strict=False):
-        scores.model[part], scores.baseline[part] = record[report.metric], score(*output)
+        scores.model[part], scores.baseline[part] = record[metric.name], metric.score(*output)
         scores.count[part] = len(output[0])
     return scores
 

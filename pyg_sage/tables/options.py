@@ -4,21 +4,17 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING
+from os import PathLike
 
 from pyg_sage.tables.errors import OptionError
-
-if TYPE_CHECKING:
-    from pyg_sage.files import PathLike
-    from pyg_sage.tables.io.reading import Source
 
 
 @dataclass
 class Declaration:
     """The tables and their columns, as `tables.train` describes them. None is left to a guess."""
 
-    edges: "Source | None"
-    nodes: "Source | None" = None
+    edges: object  #: A path or a table, as `read_table` checks.
+    nodes: object = None
     source: str | None = None
     target: str | None = None
     id: str | None = None
@@ -40,7 +36,7 @@ class Declaration:
 class Run:
     """How an operation computes, and where it writes."""
 
-    out: "PathLike | None"
+    out: str | PathLike[str] | None
     force: bool
     device: str
     quiet: bool
@@ -54,8 +50,9 @@ class Run:
 
 def as_strings(given: object) -> list[str]:
     """One name or id, or several, as a list of text."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(map(str, given if several else [given]))  # type: ignore[call-overload]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(map(str, given))
+    return [str(given)]
 
 
 def check_count(name: str, value: int, least: int) -> None:

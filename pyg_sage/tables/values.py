@@ -198,6 +198,19 @@ def as_lists(column: pa.Array, separator: str | None) -> tuple[np.ndarray, pa.Ar
     return rows, items
 
 
+def as_matrix(column: pa.Array, separator: str | None, width: int | None = None) -> np.ndarray:
+    """Lists of `width` numbers as rows of float64, with NaN where a list is missing or empty."""
+    rows, items = as_lists(column, separator)
+    lengths = np.bincount(rows, minlength=len(column))
+    width = width or int(lengths[lengths.astype(bool).argmax()])
+    if (wrong := (lengths != 0) & (lengths != width)).any():
+        example = first(column, wrong)
+        raise ColumnError(f"has a list of {lengths[wrong][0]} numbers, not {width}: {example}")
+    matrix = np.full((len(column), width), np.nan)
+    matrix[lengths > 0] = as_flags(items).reshape(-1, width)
+    return matrix
+
+
 def _split_bracketed(inner: pa.Array) -> pa.Array:
     if not matches(inner, "[\"']").any():
         return pc.split_pattern_regex(inner, "," if matches(inner, ",").any() else r"[\s;]+")

@@ -3,7 +3,6 @@ import pytest
 
 from pyg_sage import tables
 from pyg_sage.tables import TableError, TableModel
-from pyg_sage.tables.folder import write_folder
 from pyg_sage.training import save_model
 
 
@@ -74,7 +73,7 @@ def test_a_failure_leaves_the_old_model(bare, classifier, tmp_path):
         raise OSError(28, "No space left on device")
 
     with pytest.raises(TableError, match="cannot be written: No space"):
-        write_folder(classifier, tmp_path / "model", True, add_files)
+        classifier.save(tmp_path / "model", True, add_files)
     assert contents(tmp_path) == before
 
 

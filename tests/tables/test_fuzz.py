@@ -36,7 +36,9 @@ NODES = pd.DataFrame(
 FORMATS = {
     "csv": lambda frame: frame.to_csv(index=False).encode(),
     "tsv": lambda frame: frame.to_csv(sep="\t", decimal=",", lineterminator="\r\n").encode(),
-    "txt": lambda frame: b"# note\n" + frame.to_csv(sep=" ", index=False).encode(),
+    "txt": lambda frame: (
+        b"# note\n" + frame.iloc[:, :3].to_csv(sep=" ", na_rep="NA", index=False).encode()
+    ),
     "csv.gz": lambda frame: gzip.compress(frame.to_csv(sep=";", index=False).encode(), mtime=0),
     "parquet": lambda frame: frame.to_parquet(compression=None),
 }

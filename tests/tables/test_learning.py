@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pyg_sage import tables
 from pyg_sage.datasets import random_split, split_edges
@@ -94,3 +94,14 @@ def test_columns_may_be_numbers_and_the_choices_are_shown(graph, capsys):
     tables.train(edges, nodes, source=1, target=0, features=[1], epochs=1)
     shown = capsys.readouterr().err
     assert "links its '1' to its '0'" in shown and "ids in '0'; features '1'" in shown
+
+
+def test_a_rare_class_is_scored_by_the_trainers_metric_and_so_is_the_baseline():
+    edges = pd.DataFrame({"a": range(500), "b": [*range(1, 500), 0]})
+    rare = [i % 25 == 0 for i in range(500)]
+    nodes = pd.DataFrame({"id": range(500), "kind": rare, "size": [i % 25 for i in range(500)]})
+    scores = tables.train(edges, nodes, label="kind", epochs=1, quiet=True).scores
+    y = read_graph(edges, nodes, label="kind").data.y
+    y = y[random_split(y, seed=0)[2]]
+    assert scores.metric == "average precision"
+    assert scores.baseline["test"] == pytest.approx(average_precision_score(y, [0] * len(y)))

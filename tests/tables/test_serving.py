@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,3 +99,10 @@ def test_customers_are_recommended_products():
     edges = pd.DataFrame(pairs, columns=["customer", "product"])
     found = tables.recommend(tables.train(edges, epochs=1, quiet=True), edges, top=4, quiet=True)
     assert len(found) == 20 * 4 and (found.source.str[0] != found.target.str[0]).all()
+
+
+def test_serving_does_without_the_training_loop():
+    code = "import sys, pyg_sage.tables.serving; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "pyg_sage.training.model.model" in done.stdout.split()
+    assert not {"pyg_sage.training.train", "pyg_sage.training.engine.loop"} & {*done.stdout.split()}

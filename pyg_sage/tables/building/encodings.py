@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from pyg_sage.tables import values
-from pyg_sage.tables.errors import ColumnError, show
+from pyg_sage.tables.errors import show
 from pyg_sage.tables.io.table import Table
 
 Features: TypeAlias = np.ndarray | sparse.coo_array
@@ -29,19 +29,6 @@ def _note_unknown(table: Table, column: str, unknown: pa.Array) -> None:
             f"column {show(column)} has values that the model does not know and ignores, such as "
             f"{show(unknown[0])} ({len(unknown):,} in all)"
         )
-
-
-def as_matrix(column: pa.Array, separator: str | None, width: int | None = None) -> np.ndarray:
-    """Lists of `width` numbers as rows of float64, with NaN where a list is missing or empty."""
-    rows, items = values.as_lists(column, separator)
-    lengths = np.bincount(rows, minlength=len(column))
-    width = width or int(lengths[lengths.astype(bool).argmax()])
-    if (wrong := (lengths != 0) & (lengths != width)).any():
-        example = values.first(column, wrong)
-        raise ColumnError(f"has a list of {lengths[wrong][0]} numbers, not {width}: {example}")
-    matrix = np.full((len(column), width), np.nan)
-    matrix[lengths > 0] = values.as_flags(items).reshape(-1, width)
-    return matrix
 
 
 @dataclass(frozen=True)
@@ -87,7 +74,7 @@ class Vector:
     separator: str | None  #: What parts the items in text without brackets, if that was seen.
 
     def encode(self, cells: pa.Array, table: Table) -> Features:
-        matrix = as_matrix(cells, self.separator, len(self.mean))
+        matrix = values.as_matrix(cells, self.separator, len(self.mean))
         return _standardise(matrix, self.mean, self.scale, self.flag_missing)
 
 

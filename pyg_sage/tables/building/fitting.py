@@ -5,7 +5,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.building import encodings
 from pyg_sage.tables.building.encodings import Bag, Boolean, Category, Encoding, Number, Vector
 from pyg_sage.tables.errors import ColumnError, show
 from pyg_sage.tables.io.table import Table
@@ -22,9 +21,9 @@ _SAMPLE = 2_000
 
 
 def fit_encoding(nodes: Table, name: str, asked: bool) -> Encoding:
-    """A column's encoding, or a `ColumnError`. If `asked` for, names, dates and prose do too."""
+    """A column's encoding, or a `ColumnError`. Names, dates and prose count only if `asked` for."""
     column = nodes.column(name)
-    if pa.types.is_dictionary(nodes.stored(name).type) and pa.types.is_integer(column.type):
+    if name in nodes.categorical and pa.types.is_integer(column.type):
         return _fit_category(name, column, asked)  # pandas' categorical: codes, not amounts.
     if values.is_list(column):
         return _fit_lists(name, column, None)
@@ -32,8 +31,6 @@ def fit_encoding(nodes: Table, name: str, asked: bool) -> Encoding:
         return _fit_numbers(name, values.as_numbers(column), asked)
     filled = values.as_text(column).drop_null()
     sample = filled.take(np.arange(0, len(filled), max(len(filled) // _SAMPLE, 1)))
-    if not len(filled):
-        raise ColumnError("is empty")
     try:
         numbers, mark = values.read_numbers(column, nodes.semicolons)
     except ColumnError as error:
@@ -130,9 +127,8 @@ def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | B
     rows, items = values.as_lists(column, separator)
     if len(items) == items.null_count:
         raise ColumnError("is empty")
-    if pa.types.is_nested(items.type) or (
-        values.is_text(items) and values.matches(items[:_SAMPLE], r"^[\[{:]").mean() > 0.1
-    ):
+    brackets = values.is_text(items) and values.matches(items[:_SAMPLE], r"^[\[{:]").mean() > 0.1
+    if brackets or pa.types.is_nested(items.type):
         raise ColumnError("holds nested lists or records; flatten them")
     try:
         numbers = values.as_flags(items) if items.type == pa.bool_() else values.as_numbers(items)
@@ -143,7 +139,7 @@ def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | B
     one_length = lengths.max() == lengths[lengths > 0].min()
     if not len(finite) or (not one_length and (finite == np.floor(finite)).all()):
         return Bag(name, values.vocabulary(values.as_names(items), MAX_VOCABULARY), separator)
-    matrix = encodings.as_matrix(column, separator)
+    matrix = values.as_matrix(column, separator)
     if (matrix == matrix[0]).all():
         raise ColumnError("is constant")
     missing = not np.isfinite(matrix).any(1).all()

@@ -1,6 +1,7 @@
 """Builds a PyG graph from an edge list and a node table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,8 @@ import torch
 from torch_geometric.data import Data
 
 from pyg_sage.tables.building.edges import choose_ends, merge_edges, read_weights
-from pyg_sage.tables.building.features import encode_features, fit_features
 from pyg_sage.tables.building.ids import choose_id, number_nodes
-from pyg_sage.tables.building.labels import fit_labels
+from pyg_sage.tables.building.nodes import encode_features, fit_features, fit_labels
 from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.errors import TableError, show, show_all
 from pyg_sage.tables.io.layout import Hints
@@ -21,8 +21,7 @@ from pyg_sage.tables.options import Declaration
 _ID_ROLES = ("source", "target", "id")
 
 
-@dataclass(frozen=True)
-class TableGraph:
+class TableGraph(NamedTuple):
     """A graph read from tables."""
 
     data: Data  #: With `edge_weight`, `x` (dense or CSR) and `y` (-1 for none) where there are any.
@@ -50,7 +49,7 @@ def read_graph(declared: Declaration) -> TableGraph:
         edges.note(f"left out {show_all(unused)}: edges use only ids and a --weight")
     graph = _build(schema, edges, nodes)
     schema.two_sided = bool(graph.sides.max() < 3)
-    if y is not None:
+    if y is not None:  # Nodes past the table's end have no label.
         graph.data.y = torch.tensor(np.pad(y, (0, len(graph.ids) - len(y)), constant_values=-1))
     return graph
 
@@ -62,7 +61,7 @@ def apply_schema(schema: Schema, declared: Declaration) -> TableGraph:
     guessed = {role for role in schema.defaulted if getattr(declared, role) is None}
     names = {r: getattr(declared, r) or getattr(schema, r) for r in (*_ID_ROLES, "weight")}
     declared, features = replace(declared, **names), [e.column for e in schema.features]
-    optional = [] if declared.nodes is None else [declared.id, schema.label]
+    optional: list = [] if declared.nodes is None else [declared.id, schema.label]
     edges, nodes = _read(declared, [*optional, *features])
     for role, table in zip(_ID_ROLES, (edges, edges, nodes), strict=True):
         if role in guessed and not (table and names[role] and table.find(names[role], False)):

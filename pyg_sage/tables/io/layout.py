@@ -7,9 +7,9 @@ rows that do not fit. Here a row is only set aside on evidence, and doubt is an 
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from statistics import multimode
+from typing import NamedTuple
 
 from pyg_sage.tables.errors import TableError, show
 from pyg_sage.tables.values import MISSING
@@ -19,17 +19,16 @@ _VALUE = re.compile(
     r"(?is)[+\-−]?[.,]?\d[\d.,]*(e[+-]?\d+)?|[+-]?inf|true|false|yes|no|[\da-f-]{12,}|[\[{].*[\]}]"
 )
 _ID_NAME = re.compile(
-    r"(?i)(source|target|src|dst|dest|destination|origin|from|to|start|end|head|tail|left|right"
-    r"|node|vertex|user|item|customer|product|parent|child|sender|receiver|follow(er|ee)|cit(ing|ed)"
-    r"|name|key|index|id)([ _.-]?(node|id|name))*([ _.-]?[012ab])?|.*[ _.:]id|(?-i:.*[a-z]I[dD])"
+    r"(?i)(source|target|src|dst|dest|destination|from|to|start|end|head|tail|node|vertex|user|item"
+    r"|customer|product|movie|sender|receiver|follow(er|ee)|cit(ing|ed)|name|key|index|id)"
+    r"([ _.-]?(node|id|name))*([ _.-]?[012ab])?|.*[ _.:]id|(?-i:.*[a-z]I[dD])"
 )
 _COMMENT_MARKS = ("#", "%", "//")
 
 Row = list[str]
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(NamedTuple):
     """What is known of a table before it is read."""
 
     num_ids: int  #: How many leading columns hold ids: 2 in an edge list, 1 in a node table.
@@ -38,8 +37,7 @@ class Hints:
     assume_header: bool = False  #: Whether to take a header where the file does not tell.
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """How a text table is laid out."""
 
     delimiter: str  #: A space stands for any run of spaces and tabs.
@@ -148,8 +146,8 @@ def _count_titles(rows: list[Row], width: int, hints: Hints) -> int:
             lone += lone == i and len(row) == 1
             continue
         known = names_ids(row, hints.num_ids) or _names_wanted(row, hints)
-        header = _is_header(row, rows[i + 1 :], hints)
-        if header and (known or all(sum(map(bool, above)) == 1 for above in rows[:i])):
+        below_lone = all(sum(map(bool, above)) == 1 for above in rows[:i])
+        if (known or below_lone) and _is_header(row, rows[i + 1 :], hints):
             return i
         if not any(" " in cell or cell.endswith(":") for cell in row) or (i and len(row) == width):
             break
@@ -183,11 +181,11 @@ def _is_header(row: Row, body: list[Row], hints: Hints) -> bool | None:
         elif below == {"0"}:
             above_numbers.append(j)
         elif below and all("0" in pattern for pattern in below):
-            unlike_data = True
+            unlike_data |= len(below) == 1 or "0" not in _pattern(cell)
     # `ann,fay` may be an edge above a few numeric ids, but `u,v` is none, nor are words above many.
     words = "".join(row[:n]).lower()
     many = len(ids) >= 30 and not re.search(r"\d\d", words)
-    sure = n == 1 or many or words in ("ab", "ij", "st", "uv", "xy")
+    sure = n == 1 or many or words in ("ab", "ij", "st", "uv", "xy", "leftright")
     if named or max(above_numbers, default=0) >= n or (len(above_numbers) == n and sure):
         return True if (named and above_numbers) or not like_data else None
     return False if like_data and not (above_numbers or unlike_data) else None

@@ -4,14 +4,13 @@ import gzip
 import os
 import zlib
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from pyg_sage.files import DAMAGE, PathLike, one_line
+from pyg_sage.files import DAMAGE, one_line
 from pyg_sage.tables import errors
 from pyg_sage.tables.errors import TableError, check_limit
 from pyg_sage.tables.io.layout import Hints
@@ -19,10 +18,8 @@ from pyg_sage.tables.io.table import Table
 from pyg_sage.tables.io.text import read_text
 from pyg_sage.tables.values import TEXT, mask
 
-Source: TypeAlias = PathLike | pd.DataFrame | pa.Table
 
-
-def read_table(source: Source | None, hints: Hints) -> Table:
+def read_table(source: object, hints: Hints) -> Table:
     """Reads a table, without its blank rows."""
     name = "the edge table" if hints.num_ids == 2 else "the node table"
     if isinstance(source, str | os.PathLike):

@@ -31,6 +31,8 @@ class Table:
                 name = self.names[j] = f"column{j + 1}"
                 self.unnamed.add(name)
             self._positions.setdefault(fold(name), []).append(j)
+        types = zip(self.names, (column.type for column in self.columns), strict=True)
+        self.categorical = {name for name, stored in types if pa.types.is_dictionary(stored)}
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -54,14 +56,10 @@ class Table:
             raise self.error(f"has no column {show(name)}; its columns are {show_all(self.names)}")
         return found
 
-    def stored(self, name: str) -> pa.ChunkedArray:
-        """A column in the type that it was stored with."""
-        name = self.require(name)
-        return next(self.columns[j] for j in self._positions[fold(name)] if self.names[j] == name)
-
     def chunks(self, name: str) -> pa.ChunkedArray:
         """The values of a column, in pieces."""
-        column = self.stored(name)
+        name = self.require(name)
+        column = next(self.columns[j] for j in self._positions[fold(name)] if self.names[j] == name)
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         if getattr(column.type, "extension_name", None) == "arrow.uuid":

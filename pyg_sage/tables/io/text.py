@@ -79,8 +79,8 @@ def _blocks(name: str, head: list[str], text: TextIO, layout: Layout) -> Iterato
         more, last = text.read(_BLOCK_SIZE), text.readline(errors.MAX_LINE_BYTES + 1)
         check_limit(name, len(last), errors.MAX_LINE_BYTES, "bytes in a line")
         check_limit(name, size := size + len(more), errors.MAX_FILE_BYTES, "bytes")
-        ended = not last
-        block = rest + more + (last or "\n")
+        ended = not last.endswith(("\n", "\r"))
+        block = rest + more + last + "\n" * ended
         if "\r" in block and not keep_returns:
             block = block.replace("\r\n", "\n").replace("\r", "\n")
         if layout.delimiter == " ":
@@ -89,7 +89,7 @@ def _blocks(name: str, head: list[str], text: TextIO, layout: Layout) -> Iterato
                 block = block.replace("  ", " ")
             block = block.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
         _check_utf8(name, block, line)
-        rest = _after_whole_rows(block, layout.delimiter)
+        rest = _after_whole_rows(block, layout.delimiter) if '"' in block else ""
         block = block[: len(block) - len(rest)]
         yield block, line
         line += block.count("\n")
@@ -109,8 +109,6 @@ def _cell(delimiter: str) -> str:
 
 def _after_whole_rows(block: str, delimiter: str) -> str:
     """`block` from the first row with a bad or open quote, which Arrow would take in silence."""
-    if '"' not in block:
-        return block[max(block.rfind("\n"), block.rfind("\r")) + 1 :]
     rows = rf"^(?:{_cell(delimiter)}(?:[{delimiter}]{_cell(delimiter)})*[\r\n])*"
     return pc.replace_substring_regex(block, rows, "").as_py()
 
@@ -145,15 +143,12 @@ def _tokenise(block: str, delimiter: str, width: int) -> pa.Table | csv.InvalidR
         return "error"
 
     content, types = f"{block}\n".encode(), {str(j): pa.string() for j in range(width)}
-    options = (
-        csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=list(types)),
-        csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-        ),
-        csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
-    )
+    read = csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=list(types))
+    parse = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+    parse.invalid_row_handler = on_ragged
+    convert = csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
     try:
-        return csv.read_csv(pa.BufferReader(content), *options)
+        return csv.read_csv(pa.BufferReader(content), read, parse, convert)
     except pa.ArrowInvalid:
         if not ragged:
             raise

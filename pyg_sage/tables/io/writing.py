@@ -58,20 +58,16 @@ def writing(path: PathLike, check: Callable[[], None]) -> Iterator[Path]:
 def write_table(chunks: Iterable[pa.Table], path: PathLike, force: bool = False) -> None:
     """Writes one or more chunks of a table as they come, in the format that the suffix names."""
     name = Path(path).name.lower()
-    is_parquet = name.endswith((".parquet", ".pq"))
-    chunks = iter(chunks) if is_parquet else map(_escaped, chunks)
+    as_text, chunks = not name.endswith((".parquet", ".pq")), iter(chunks)
     with writing(path, lambda: check_file(path, force)) as new:
         head = next(chunks)
         with gzip.open(new, "wb", 4) if name.endswith(".gz") else new.open("wb") as file:
-            if is_parquet:
-                writer = parquet.ParquetWriter(file, head.schema)
-            else:
+            if as_text:
                 options = csv.WriteOptions(delimiter="\t" if ".tsv" in name[-7:] else ",")
                 writer = csv.CSVWriter(file, head.schema, write_options=options)
+            else:
+                writer = parquet.ParquetWriter(file, head.schema)
             with writer:
                 for chunk in itertools.chain([head], chunks):
-                    writer.write_table(chunk)
-
-
-def _escaped(table: pa.Table) -> pa.Table:
-    return pa.table([escape(c) if is_text(c) else c for c in table.columns], table.column_names)
+                    columns = [escape(c) if as_text and is_text(c) else c for c in chunk.columns]
+                    writer.write_table(pa.table(columns, schema=head.schema))

@@ -1,4 +1,4 @@
-"""Makes the node table's columns the graph's features."""
+"""Makes the node table's columns the graph's labels and features."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,62 @@ from pyg_sage.tables import errors, values
 from pyg_sage.tables.building.encodings import Encoding, Vector
 from pyg_sage.tables.building.fitting import fit_encoding
 from pyg_sage.tables.building.schema import Schema
-from pyg_sage.tables.errors import ColumnError, check_limit, show
+from pyg_sage.tables.errors import ColumnError, check_limit, show, show_all
 from pyg_sage.tables.io.layout import fold
 from pyg_sage.tables.io.table import Table
 
+#: What R, databases and NumPy write in place of an empty cell.
+_NO_LABEL = ["NA", "N/A", "n/a", "NULL", "\\N", "NaN", "nan", "<NA>", "?"]
 _LABEL_FORMS = ("id", "code", "name", "num", "number", "index", "idx", "encoded", "label")
+
+
+def fit_labels(nodes: Table, label: str) -> tuple[list[str], np.ndarray]:
+    """The classes, in numeric or else alphabetical order, and each row's among them, or -1."""
+    with nodes.blame(label):
+        given = values.as_names(nodes.column(label))
+        names = _without_markers(given, from_text=nodes.delimiter is not None)
+        if markers := given.filter(names.is_null()).drop_null().unique().to_pylist():
+            nodes.note(f"took {show_all(markers)} in column {show(label)} for no label")
+        classes = values.vocabulary(names, len(names))
+        _check_classes(pa.array(classes, values.TEXT), len(names) - names.null_count)
+    if values.matches(pa.array(classes), r"^-?\d{1,18}$").all():
+        classes.sort(key=int)
+    return classes, values.look_up(names, classes).astype(np.int64)
+
+
+def _without_markers(names: pa.Array, from_text: bool) -> pa.Array:
+    """`names` with null for what stands for an empty cell.
+
+    Among numbers, that is `NA` and its like. Among words it is a spreadsheet's `#N/A` or, in a text
+    file's column with no empty cell, one marker such as `NULL`. Beside `EU`, `NA` is a class.
+    """
+    numbers = values.without(names, values.MISSING)
+    if values.numeric_fraction(numbers.unique()) == 1:
+        return numbers
+    distinct = names.unique()
+    one_marker = (values.positions(distinct, _NO_LABEL) >= 0).sum() == 1 < len(distinct) - 1
+    codes = values.matches(distinct, r"^[A-Z]{2,5}$").all() and "NA" in distinct.to_pylist()
+    if from_text and not names.null_count and one_marker and not codes:
+        names = values.blank(names, values.positions(names, _NO_LABEL) >= 0)
+    return values.without(names, ("#n/a",))
+
+
+def _check_classes(classes: pa.Array, rows: int) -> None:
+    if not len(classes):
+        raise ColumnError("is empty; some rows need a label")
+    example, count = show(classes[0]), f"{len(classes):,} values in {rows:,} rows"
+    if len(classes) == 1:
+        raise ColumnError(f"has only one class, {example}; at least two are needed")
+    numeric, scattered = values.numeric_fraction(classes) == 1, len(classes) > rows / 2
+    decimal = values.matches(classes, r"[.,]\d*[1-9]") & numeric
+    if decimal.any() and (len(classes) > 20 or (scattered and len(classes) > 2)):
+        example = values.first(classes, decimal)
+        raise ColumnError(f"looks continuous, not like classes: {count}, such as {example}")
+    if scattered and len(classes) > 20:
+        looks = "continuous" if numeric else "like names or free text"
+        raise ColumnError(f"looks {looks}, not like classes: {count}, such as {example}")
+    if len(classes) > errors.MAX_CLASSES:
+        raise ColumnError(f"has more than the limit of {errors.MAX_CLASSES:,} classes")
 
 
 def fit_features(
@@ -68,25 +119,21 @@ def _check_leak(nodes: Table, name: str, label: str, y: np.ndarray) -> None:
 
 def encode_features(nodes: Table, encodings: list[Encoding], num_nodes: int) -> torch.Tensor:
     """`x`, as CSR if it is wide and mostly zero. Nodes past the table's end have no values."""
-    blocks = []
-    held = filled = 0
+    limit = errors.MAX_FEATURE_VALUES, "feature values; choose --features"
+    blocks, held, filled = [], 0, 0
     for encoding in encodings:
         column = nodes.column(encoding.column)
         column = pa.concat_arrays([column, pa.nulls(num_nodes - len(column), column.type)])
         if isinstance(encoding, Vector):
-            _check_size(nodes, held + num_nodes * len(encoding.mean))
+            check_limit(nodes.name, held + num_nodes * len(encoding.mean), *limit)
         with nodes.blame(encoding.column):
             blocks.append(block := encoding.encode(column, nodes))
         filled += int(np.count_nonzero(block)) if isinstance(block, np.ndarray) else block.nnz
-        _check_size(nodes, held := held + block.size)
+        check_limit(nodes.name, held := held + block.size, *limit)
     width = sum(block.shape[1] for block in blocks)
     if width >= 256 and filled <= 0.1 * num_nodes * width:
         x = sparse.hstack([sparse.coo_array(block) for block in blocks], format="csr")
         return from_scipy(x.sorted_indices())
-    _check_size(nodes, num_nodes * width)
+    check_limit(nodes.name, num_nodes * width, *limit)
     dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
     return torch.from_numpy(np.hstack(dense)).contiguous()
-
-
-def _check_size(nodes: Table, count: int) -> None:
-    check_limit(nodes.name, count, errors.MAX_FEATURE_VALUES, "feature values; choose --features")
