@@ -16,8 +16,7 @@ if TYPE_CHECKING:  # The work is imported when it is called, so that --help does
 
     Source: TypeAlias = PathLike | pd.DataFrame | pa.Table
 
-_TABLES = """edges: The edge list: CSV, TSV (gzipped or not) or Parquet. In Python, also a pandas
-            data frame or an Arrow table.
+_TABLES = """edges: The edge list: CSV, TSV or Parquet. In Python, also a pandas or Arrow table.
         nodes: The node table, in the same formats: a column of ids, and features or a label.
         source: The edges' first ids. By default the model's column, a usual name, or the first.
             Column names match in any letter case, and `column3` is the third.

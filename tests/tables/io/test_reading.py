@@ -220,3 +220,9 @@ def test_an_arrow_table_keeps_its_values_beside_pandas_metadata(links, kind):
     arrow = pa.Table.from_pandas(frame)
     arrow = arrow.set_column(0, "s", arrow["s"].cast(kind))
     assert links(read_graph(arrow, directed=True)) == PATH
+
+
+def test_parquet_with_text_that_is_not_utf8_is_refused(save):
+    content = pd.DataFrame({"s": ["ann"], "t": ["bob"]}).to_parquet(compression=None)
+    with pytest.raises(TableError, match=r"e\.parquet: cannot be read.*UTF"):
+        read_graph(save(content.replace(b"bob", b"b\xffb"), "e.parquet"))
