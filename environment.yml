@@ -17,12 +17,12 @@ dependencies:
   - ogb>=1.3.6
   - pandas>=2.2.2
   - pyarrow>=18.1
-  - safetensors>=0.4.3
+  - safetensors>=0.4.5
   - matplotlib-base>=3.8.4
   - tyro>=1.0.10
   - tqdm>=4.66
   - platformdirs>=4
-  - filelock>=3.13.1
+  - filelock>=3.15.4
   - python-xxhash>=3.4.1
   - pytest>=8
   - pytest-xdist>=3.6.1

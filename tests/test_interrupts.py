@@ -85,7 +85,7 @@ def interrupt_repeatedly(training, count):
             except KeyboardInterrupt:
                 outcomes["raised"] += 1
             sender.stdout.read(1)
-            # Torch's optimizers switch this in Python, so an interrupt can leave it off.
+            # Torch switches this in Python, so a rare interrupt leaves it off.
             torch.set_grad_enabled(True)
     run()
 
