@@ -104,6 +104,7 @@ class IndexSamplerMixin:
     """Lets a `DataLoader` replace the iterable of indices that its iterators read."""
 
     def index_sampler(self, stock: Any) -> Any:
+        """The iterable of indices to read, given the one that torch would use."""
         return stock
 
     @property

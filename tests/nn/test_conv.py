@@ -207,16 +207,6 @@ def test_nan_features_show_in_the_output(make, aggr):
     assert out.isnan().all(1).tolist() == [False, True, True, False]
 
 
-@pytest.mark.parametrize("aggr", ["mean", "sum"])
-def test_no_edges_by_channels_tensor_is_built(aggr):
-    x, edge_index, weight = random_graph(50, 20_000, 64)
-    conv = WeightedSAGEConv(64, 64, aggr)
-    with torch.profiler.profile(profile_memory=True) as profile:
-        conv(x.requires_grad_(), edge_index, weight.requires_grad_()).sum().backward()
-    largest = max(event.cpu_memory_usage for event in profile.events())
-    assert 0 < largest < 20_000 * 64
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

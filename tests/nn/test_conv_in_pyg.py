@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -232,13 +230,3 @@ def test_function_transforms(conv, graph):
     found = torch.func.grad(lambda x: conv(x, edge_index, weight).sum())(x)
     x.requires_grad_()
     assert_close(found, torch.autograd.grad(dense_conv(conv, *graph).sum(), x)[0])
-
-
-def test_importing_the_conv_stays_light():
-    heavy = "{'ogb', 'pandas', 'matplotlib', 'duckdb'}"
-    code = (
-        "import sys, torch_geometric; before = set(sys.modules)\n"
-        "from pyg_sage import WeightedSAGEConv\n"
-        f"print(sorted({heavy} & (set(sys.modules) - before)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -125,10 +125,9 @@ def scatter_sum(edges: Edges, grad: Tensor, shape: torch.Size, own: bool) -> Ten
 
 
 @kernel
-def edge_factors(ptr: Array, weight: Array, mean: bool) -> tuple[Array, Array]:
-    """Each edge's factor in a weighted mean or sum, and their sum over each row."""
+def edge_factors(ptr: Array, weight: Array, mean: bool, sums: Array) -> Array:
+    """Each edge's factor in a weighted mean or sum. Their sum over each row goes to `sums`."""
     factor = weight.copy() if len(weight) else np.ones(ptr[-1], weight.dtype)
-    sums = np.empty(len(ptr) - 1, weight.dtype)
     for i in range(len(sums)):
         total = signed = 0.0
         for e in range(ptr[i], ptr[i + 1] if mean else 0):
@@ -137,7 +136,7 @@ def edge_factors(ptr: Array, weight: Array, mean: bool) -> tuple[Array, Array]:
             factor[e] /= total if total != 0 else 1
             signed += factor[e]
         sums[i] = signed
-    return factor, sums
+    return factor
 
 
 @float_kernel

@@ -26,7 +26,8 @@ class SmallLayer(torch.autograd.Function):
         biases = torch.stack([w_bias, neighbor.mv(q_bias), bias]).numpy()
         ptr, src, values = array(block.graph.ptr), array(block.graph.src), array(x)
         given = optional(None if block.weight is None else block.weight.to(x.dtype), x)
-        weight, weight_sum = aggregate.edge_factors(ptr, given, mean)
+        weight_sum = np.empty(len(ptr) - 1, values.dtype)
+        weight = aggregate.edge_factors(ptr, given, mean, weight_sum)
         edges, rows, absent = (ptr, src, weight, weight[:0]), len(ptr) - 1, values[:0]
         a = np.empty((rows, matrix.size(1)), values.dtype)
         aggregate.gather_kernel(0, rows, edges, values, x.size(1), absent, values, a)

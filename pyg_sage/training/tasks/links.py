@@ -88,7 +88,7 @@ class LinkTask(Task):
         src, pos, neg = out.index_select(0, torch.cat(rows)).split([len(r) for r in rows])
         neg = neg if s.shared_negatives else neg.view(len(src), s.negatives, -1)
         loss = link_softmax_loss if s.loss == "softmax" else link_bce_loss
-        return loss(src, pos, neg, s.temperature, batch.neg_mask) * batch.loss_weight
+        return loss(src, pos, neg, s.temperature, batch.neg_mask, decoder) * batch.loss_weight
 
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
         pairs = self.links.valid if part == "valid" else self.links.test
