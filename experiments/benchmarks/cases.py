@@ -10,6 +10,7 @@ SIDES = {
     "dgl": ("DGL", "dgl"),
     "graphbolt": ("GraphBolt", "dgl"),
     "floor": ("Products alone", OURS),
+    "baseline": ("Baseline", OURS),
 }
 ALLOCATORS = {
     "default": {},
@@ -167,6 +168,16 @@ WIDE = tuple(replace(like, name=name, title=title, **changes) for like, name, ti
 # fmt: on
 
 CASES = {case.name: case for case in MAIN + WIDE}
+
+
+def against_baseline(cases: list[Case]) -> list[Case]:
+    """The cases with another checkout as their rival, less those that repeat our side of "step"."""
+    listed, stored = Rival("baseline"), Rival("baseline", STORED.form)
+    return [
+        replace(case, rivals=(listed, stored) if STORED in case.rivals else (listed,))
+        for case in cases
+        if case.name not in ("step-own", "floor")
+    ]
 
 
 def select(names: tuple[str, ...]) -> list[Case]:

@@ -60,12 +60,19 @@ class Contest:
     """Measures cases under one allocator, with at most two workers alive."""
 
     def __init__(
-        self, pythons: dict[str, Path], graphs: Path, threads: int, allocator: str
+        self,
+        pythons: dict[str, Path],
+        graphs: Path,
+        threads: int,
+        allocator: str,
+        baseline: Path | None = None,
     ) -> None:
         self.pythons, self.graphs, self.allocator = pythons, graphs, allocator
         self.env = {k: v for k, v in os.environ.items() if k not in ALLOCATORS["tuned"]}
         self.env |= ALLOCATORS[allocator] | {"DGLBACKEND": "pytorch"}
         self.env |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        if baseline:
+            self.env["BASELINE_CHECKOUT"] = str(baseline)
         self.workers: dict[str, Worker] = {}
 
     def run(self, cases: list[Case]) -> Iterator[Row]:
@@ -129,8 +136,9 @@ class Contest:
             result |= {"peak_bytes": worker.ask("finish"), "versions": worker.ask("versions")}
 
     def _alone(self, case: Case, results: dict[str, Row]) -> None:
-        if case.work == "start" and case.compiled:  # Fills the kernel cache.
-            self._worker(OURS).ask("outputs", case)
+        if case.work == "start" and case.compiled:  # Fills the kernel caches.
+            for side in results.keys() & {OURS, "baseline"}:
+                self._worker(side).ask("outputs", case)
         for _ in range(case.turns):
             for side, result in results.items():
                 self._keep()

@@ -2,6 +2,7 @@
 
     python experiments/benchmarks/cpu.py --install
     python experiments/benchmarks/cpu.py --only batch step --allocators tuned --scale 0.1
+    python experiments/benchmarks/cpu.py --baseline ../older-checkout
 
 Every side has its own process and environment, and all get the same graph, seeds, model, fan-outs
 and threads. The peers get their edges already sorted, except where building a loader is the work.
@@ -21,7 +22,7 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from experiments.benchmarks.cases import OURS, SIDES, select
+from experiments.benchmarks.cases import CASES, OURS, SIDES, against_baseline, select
 from experiments.benchmarks.contest import Contest, Failure
 from experiments.benchmarks.environments import interpreter
 from experiments.benchmarks.report import Results
@@ -37,6 +38,8 @@ class Options:
     """Multiplies every graph's size."""
     threads: int = len(os.sched_getaffinity(0))
     """Each side's threads."""
+    baseline: Path | None = None
+    """Another checkout of pyg_sage, to be the only rival. It runs in this environment."""
     pyg_python: Path | None = None
     """A Python with PyG, pyg-lib and torch-sparse."""
     dgl_python: Path | None = None
@@ -46,7 +49,7 @@ class Options:
     folder: Path = Path("build/benchmarks")
     """Where graphs (7 GB at scale 1), environments and results are kept."""
     json: Path | None = None
-    """The results, merged with those already there. The default is cpu.json in the folder."""
+    """The results, merged with those already there. The default is in the folder."""
     chart: Path | None = None
     """The chart. The default is a PNG beside the JSON."""
 
@@ -62,7 +65,16 @@ def main(options: Options) -> None:
     folder = options.folder.resolve()
     cases = [replace(case, graph=case.graph.scaled(options.scale)) for case in select(options.only)]
     setup = {"scale": options.scale, "threads": options.threads, "cpu": _processor()}
-    results = Results(options.json or folder / "cpu.json", setup)
+    known, baseline = list(CASES.values()), options.baseline and options.baseline.resolve()
+    if baseline:
+        if not (baseline / "pyg_sage" / "__init__.py").is_file():
+            raise ValueError(f"--baseline: there is no pyg_sage package in {baseline}")
+        cases, known = against_baseline(cases), against_baseline(known)
+        if options.only and not cases:
+            raise ValueError("against a baseline, these cases are the same as 'step': choose that")
+        setup["baseline"] = str(baseline)
+    path = options.json or folder / ("baseline.json" if baseline else "cpu.json")
+    results = Results(path, setup, known)
 
     needed = {SIDES[rival.side][1] for case in cases for rival in case.rivals}
     pythons = {OURS: Path(sys.executable)} | {
@@ -71,12 +83,13 @@ def main(options: Options) -> None:
         if name in needed
     }
     for allocator in options.allocators:
-        for row in Contest(pythons, folder / "graphs", options.threads, allocator).run(cases):
+        contest = Contest(pythons, folder / "graphs", options.threads, allocator, baseline)
+        for row in contest.run(cases):
             now = datetime.now(UTC)
             results.add(row := row | {"date": now.isoformat(timespec="seconds")})
             outcome = row.get("failure") or f"{row['ratio']:.2f}×"
             print(f"{now:%X} {allocator} {row['case']}, {row['rival']}: {outcome}", file=sys.stderr)
-    print(results.markdown())
+    print(results.markdown(), "", *results.verdicts(), sep="\n")
     results.draw(options.chart or results.path.with_suffix(".png"))
 
 

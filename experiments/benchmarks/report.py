@@ -1,21 +1,22 @@
 """The benchmark's results as JSON, as a Markdown table and as a chart."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from experiments.benchmarks.cases import ALLOCATORS, CASES, Case, Rival
+from experiments.benchmarks.cases import ALLOCATORS, Case, Rival
 from experiments.benchmarks.contest import Row
 
-_COLUMNS = "Work", "Against", "pyg_sage", "Rival", "Ratio", "Target", "Peak GiB, ours / rival"
+_COLUMNS = "Work", "Against", "pyg_sage", "Rival", "Ratio", "Peak GiB, ours / rival"
 
 
 class Results:
     """The rows in a JSON file. A new row replaces the old one whole, both sides' times with it."""
 
-    def __init__(self, path: Path, setup: dict[str, Any]) -> None:
-        self.path, self.setup = path, setup
+    def __init__(self, path: Path, setup: dict[str, Any], cases: list[Case]) -> None:
+        self.path, self.setup, self.cases = path, setup, cases
         saved: Row = json.loads(path.read_text()) if path.exists() else {"setup": setup, "rows": []}
         if saved.get("setup") != setup:
             raise ValueError(f"{path} was measured with {saved.get('setup')}: pass another --json")
@@ -38,7 +39,7 @@ class Results:
     def _under(self, allocator: str) -> list[tuple[Case, Rival, Row]]:
         return [
             (case, rival, row)
-            for case in CASES.values()
+            for case in self.cases
             for rival in case.rivals
             if (row := self.rows.get((case.name, rival.label, allocator)))
         ]
@@ -58,12 +59,21 @@ class Results:
             lines += ["", f"From the same weights, same-layer outputs differ by at most {most}."]
         return "\n".join(lines)
 
+    def verdicts(self) -> list[str]:
+        """A line for each target. The table and the chart hold only what was measured."""
+        return [
+            f"{'met' if met else 'MISSED'}: {case.name}, {rival.label}, {allocator}: {text}"
+            for allocator in ALLOCATORS
+            for case, rival, row in self._under(allocator)
+            for met, text in _judge(rival, row)
+        ]
+
     def draw(self, path: Path) -> None:
-        """Each ratio as a bar from 1, with a mark at its target."""
+        """Each ratio as a bar from 1."""
         from matplotlib.figure import Figure  # Imported late, to leave the workers the memory.
 
         measured = {key[:2] for key, row in self.rows.items() if "ratio" in row}
-        pairs = [(c, r) for c in CASES.values() for r in c.rivals if (c.name, r.label) in measured]
+        pairs = [(c, r) for c in self.cases for r in c.rivals if (c.name, r.label) in measured]
         if not pairs:
             return
         figure = Figure(figsize=(11, 1.5 + 0.3 * len(pairs)), layout="constrained")
@@ -75,8 +85,6 @@ class Results:
                 label = f"{allocator} allocator"
                 bars = axes.barh(places, [r - 1 for r in ratios], 0.4, 1, label=label)
                 axes.bar_label(bars, [f"{r:.2f}×" for r in ratios], padding=2, fontsize=7)
-        targets = [rival.target or float("nan") for _, rival in pairs]
-        axes.plot(targets, range(len(pairs)), "k|", markersize=14, label="target")
         axes.set_yticks(range(len(pairs)), [f"{c.title}: {r.label}" for c, r in pairs], fontsize=8)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}×")
@@ -84,7 +92,7 @@ class Results:
         axes.margins(x=0.1)
         axes.set(ylim=(len(pairs) - 0.4, -0.6), xlabel="The rival's time over pyg_sage's")
         figure.suptitle(self._caption())
-        figure.legend(loc="outside lower center", ncols=3)
+        figure.legend(loc="outside lower center", ncols=2)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=110)
 
@@ -100,17 +108,20 @@ def _cells(case: Case, rival: Rival, row: Row) -> tuple[str, ...]:
     peaks = [f"{s['peak_bytes'] / 2**30:.2f}" if "peak_bytes" in s else "–" for s in (ours, theirs)]
     start = case.title, rival.label, _time(ours)
     if "failure" in row:
-        return *start, row["failure"].splitlines()[0], "", "", " / ".join(peaks)
+        return *start, row["failure"].splitlines()[0], "", " / ".join(peaks)
+    ratio = row["ratio"]
+    shown = f"ours takes {1 / ratio:.2f}×" if rival.side == "floor" else f"{ratio:.2f}×"
+    return *start, _time(theirs), shown, " / ".join(peaks)
 
-    def verdict(target: str, met: bool) -> str:
-        return f"{target}: {'met' if met else '**missed**'}"
 
-    floor, ratio, goals = rival.side == "floor", row["ratio"], []
+def _judge(rival: Rival, row: Row) -> Iterator[tuple[bool, str]]:
+    """For each of a row's targets, whether it is met, and the figure beside it."""
+    if "failure" in row:
+        yield False, "not measured"
+        return
     if rival.target and rival.target_allocator in (None, row["allocator"]):
-        wanted = f"at most {1 / rival.target:.3g}×" if floor else f"{rival.target:g}×"
-        goals.append(verdict(wanted, ratio >= rival.target))
+        ratio = row["ratio"]
+        yield ratio >= rival.target, f"{ratio:.2f}× as fast, target {rival.target:.3g}×"
     if rival.memory:
-        share = ours["peak_bytes"] / theirs["peak_bytes"]
-        goals.append(verdict(f"{rival.memory:.0%} of its memory", share <= rival.memory))
-    shown = f"ours takes {1 / ratio:.2f}×" if floor else f"{ratio:.2f}×"
-    return *start, _time(theirs), shown, "; ".join(goals), " / ".join(peaks)
+        memory = row["ours"]["peak_bytes"] / row["theirs"]["peak_bytes"]
+        yield memory <= rival.memory, f"{memory:.0%} of its memory, target {rival.memory:.0%}"

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from experiments.benchmarks import contest, environments, graphs
-from experiments.benchmarks.cases import CASES, MAIN, OURS, WIDE, Graph, select
+from experiments.benchmarks.cases import CASES, MAIN, OURS, WIDE, Graph, against_baseline, select
 from experiments.benchmarks.report import Results
 from experiments.benchmarks.sides import pyg_sage
 from experiments.benchmarks.sides.plain import PlainConv, PlainNet
@@ -20,6 +20,7 @@ from experiments.benchmarks.sides.plain import PlainConv, PlainNet
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
 
 SETUP = {"scale": 1.0, "threads": 2, "cpu": "Some CPU"}
+KNOWN = list(CASES.values())
 TINY = Graph("arxiv", 0.001)
 
 
@@ -33,7 +34,7 @@ def row(case, rival, ours, theirs, allocator="default", peaks=(2**30, 2**32)):
 def mocked(monkeypatch, tmp_path):
     """Runs cases on stand-in workers; returns the rows, and each request with who was alive."""
 
-    def run(names, answer=lambda side, method: None):
+    def run(names, answer=lambda side, method: None, baseline=None):
         alive, log = set(), []
 
         class Worker:
@@ -51,7 +52,8 @@ def mocked(monkeypatch, tmp_path):
 
         monkeypatch.setattr(contest, "Worker", Worker)
         pythons = dict.fromkeys((OURS, "pyg", "dgl"), Path("python"))
-        rows = list(contest.Contest(pythons, tmp_path, 2, "default").run(select(names)))
+        cases = against_baseline(select(names)) if baseline else select(names)
+        rows = list(contest.Contest(pythons, tmp_path, 2, "default", baseline).run(cases))
         assert not alive
         return rows, log
 
@@ -101,6 +103,26 @@ def test_sides_take_turns_and_inference_runs_alone(mocked, monkeypatch):
     assert all("MALLOC_MMAP_MAX_" not in env and env["OMP_NUM_THREADS"] == "2" for *_, env in log)
 
 
+def test_a_baseline_takes_turns_with_its_kernels_compiled_too(mocked):
+    rows, log = mocked(("build", "floor", "start"), baseline=Path("/old"))
+    assert [found["case"] for found in rows] == ["build", "start"]
+    assert [side for side, method, *_ in log if method == "turn"] == [OURS, "baseline"] * 4
+    assert {side for side, method, *_ in log if method == "outputs"} == {OURS, "baseline"}
+    assert all(env["BASELINE_CHECKOUT"] == "/old" for *_, env in log)
+
+
+def test_a_baseline_worker_runs_the_other_checkouts_package(tmp_path):
+    (tmp_path / "pyg_sage").mkdir()
+    (tmp_path / "pyg_sage" / "__init__.py").write_text("raise ImportError('the other one')")
+    env = os.environ | {"OMP_NUM_THREADS": "1", "BASELINE_CHECKOUT": str(tmp_path)}
+    worker = contest.Worker(Path(sys.executable), "baseline", tmp_path, env)
+    try:
+        with pytest.raises(contest.Failure, match="the other one"):
+            worker.ask("versions")
+    finally:
+        worker.close()
+
+
 @pytest.mark.parametrize("wrong", [[[0.51]], [[float("nan")]], [[0.5], [0.5]]])
 def test_a_rival_with_another_function_is_not_timed(mocked, wrong):
     rows, _ = mocked(("step",), lambda *asked: wrong if asked == ("dgl", "outputs") else None)
@@ -125,10 +147,10 @@ def test_a_real_worker_measures_and_its_death_is_reported(tmp_path):
 
 def test_results_merge_by_whole_rows_and_are_judged(tmp_path):
     path = tmp_path / "cpu.json"
-    first = Results(path, SETUP)
+    first = Results(path, SETUP, KNOWN)
     first.add(row("batch", "PyG", [1.0], [9.0]))
     first.add(row("batch", "DGL", [0.01, 0.02, 0.9], [0.05]))
-    later = Results(path, SETUP)
+    later = Results(path, SETUP, KNOWN)
     later.add(row("batch", "PyG", [2.0], [6.0]))
     later.add(row("conv", "PyG, edge_index", [1.0], [3.0], peaks=(3, 4)))
     later.add(row("floor", "Products alone, torch.mm", [1.3], [1.0], "tuned"))
@@ -136,15 +158,23 @@ def test_results_merge_by_whole_rows_and_are_judged(tmp_path):
     later.add(row("inference", "DGL, ours from edge_index", [16.0], []) | killed)
     assert len(json.loads(path.read_text())["rows"]) == 5
     table = later.markdown()
-    assert "| PyG | 2.00 s | 6.00 s | 3.00× | 4×: **missed** | 1.00 / 4.00 |" in table
-    assert "| DGL | 20 ms | 50 ms | 2.50× | 2×: met |" in table
-    assert "| 2×: met; 50% of its memory: **missed** |" in table
-    assert "| ours takes 1.30× | at most 1.35×: met |" in table
+    assert "| PyG | 2.00 s | 6.00 s | 3.00× | 1.00 / 4.00 |" in table
+    assert "| DGL | 20 ms | 50 ms | 2.50× | 1.00 / 4.00 |" in table
+    assert "| ours takes 1.30× | 1.00 / 4.00 |" in table
+    assert not any(word in table.lower() for word in ("target", "met", "missed"))
+    assert later.verdicts() == [
+        "MISSED: batch, PyG, default: 3.00× as fast, target 4×",
+        "met: batch, DGL, default: 2.50× as fast, target 2×",
+        "met: conv, PyG, edge_index, default: 3.00× as fast, target 2×",
+        "MISSED: conv, PyG, edge_index, default: 75% of its memory, target 50%",
+        "MISSED: inference, DGL, ours from edge_index, default: not measured",
+        "met: floor, Products alone, torch.mm, tuned: 0.77× as fast, target 0.741×",
+    ]
     assert "| 16.00 s | DGL was killed |" in table
     later.draw(tmp_path / "cpu.png")
     assert (tmp_path / "cpu.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(ValueError, match="another --json"):
-        Results(path, SETUP | {"scale": 0.1})
+        Results(path, SETUP | {"scale": 0.1}, KNOWN)
 
 
 def test_an_environment_is_made_once_and_only_on_request(tmp_path, monkeypatch):
