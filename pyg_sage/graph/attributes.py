@@ -32,6 +32,12 @@ class Level(NamedTuple):
     dim: int = 0
 
 
+def other_keys(data: Data) -> list[str]:
+    """The attributes beside the graph's structure. An `adjacency` that is no `Graph` is one."""
+    structure = STRUCTURE if isinstance(data.get("adjacency"), Graph) else STRUCTURE - {"adjacency"}
+    return [key for key, _ in data.items() if key not in structure]
+
+
 def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: bool = False) -> Level:
     """What `data[key]` describes; "graph" is whatever stays whole when nodes or edges are picked.
 
@@ -53,9 +59,7 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
     required: Any = {"x": "node", "edge_weight": "edge", "edge_attr": "edge"}.get(key)
     if "edge_label" in key:
         kinds = ["edge"]
-    is_array = isinstance(value, Tensor | np.ndarray)
-    dim = data.__cat_dim__(key, value, storage_of(data)) if is_array else 0
-    dim = dim % len(shape) if shape and isinstance(dim, int) else 0
+    dim = cat_dim(data, key, value)
     for kind in [required] if required else kinds:
         if shape and shape[dim] == sizes[kind]:
             return Level(kind, dim)
@@ -67,6 +71,13 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
         return Level("edge", shape.index(num_edges))
     per_node = "node" in kinds and shape[:1] == (num_nodes,) and num_nodes > 2
     return Level("node" if per_node else "graph")
+
+
+def cat_dim(data: Data, key: str, value: Any) -> int:
+    """The dimension, counted from 0, along which `data` says that an attribute has its entries."""
+    is_array = isinstance(value, Tensor | np.ndarray) and value.ndim > 0
+    dim = data.__cat_dim__(key, value, storage_of(data)) if is_array else None
+    return dim % value.ndim if isinstance(dim, int) else 0
 
 
 def select(value: Any, index: Tensor, level: Level) -> Any:
@@ -103,7 +114,7 @@ def take_apart(data: Data) -> tuple[Graph, dict[str, Any], dict[str, Any]]:
     if not isinstance(data, Data):
         raise ValueError(f"data must be a homogeneous Data, not {type(data).__name__}")
     graph = Graph.of(data)
-    others = {key: value for key, value in data.items() if key not in STRUCTURE}
+    others = {key: data[key] for key in other_keys(data)}
     on_edges = {
         key: others.pop(key)
         for key in list(others)

@@ -211,6 +211,10 @@ class CompressedData(Data):
         """The number of edges."""
         return self.adjacency.num_edges
 
+    def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+        """PyG's, except where a store remembers another from the class that it was written from."""
+        return getattr(self, "_stored_dims", {}).get(key, super().__cat_dim__(key, value))
+
 
 def sparse_edges(adj_t: Tensor) -> tuple[Tensor, Tensor]:
     """The `edge_index` and values of a torch.sparse destination × source matrix."""

@@ -15,7 +15,7 @@ from torch_geometric.data import Data
 
 from pyg_sage import files
 from pyg_sage.files import PathLike, checksum
-from pyg_sage.graph.attributes import edge_level, select, take_apart
+from pyg_sage.graph.attributes import cat_dim, edge_level, level_of, select, take_apart
 from pyg_sage.graph.csr import CompressedData, Graph, check_ids, check_row_pointers
 from pyg_sage.graph.mapped import map_tensor
 
@@ -46,6 +46,8 @@ def write_store(data: Data, path: PathLike, half: bool = False) -> None:
     files.check_replaceable(path, "store", _own_files)
     graph, on_edges, others = take_apart(data)
     check_no_edge_ids(others)
+    if "adjacency" in others | on_edges:
+        raise ValueError("a store keeps its edges as data.adjacency: rename that attribute")
     if not on_edges:  # Sorting then has no positions to carry along.
         graph = replace(graph, edge_id=None)
     graph = graph.sort_rows()
@@ -63,6 +65,7 @@ def write_store(data: Data, path: PathLike, half: bool = False) -> None:
             raise ValueError(f"a store holds dense tensors, but {key} is {value.layout}")
         if key in values and not _is_json(value):
             raise ValueError(f"{key} is neither a tensor nor a JSON value: {value!r:.60}")
+    dims = {key: cat_dim(data, key, tensor) for key, tensor in tensors.items()}
 
     with files.atomic_path(path) as folder:
         folder.mkdir()
@@ -72,7 +75,7 @@ def write_store(data: Data, path: PathLike, half: bool = False) -> None:
             key: _write_array(tensor, next(names), orders.get(key), half and key == "x")
             for key, tensor in tensors.items()
         }
-        manifest = {"adjacency": adjacency, "tensors": arrays, "values": values}
+        manifest = {"adjacency": adjacency, "tensors": arrays, "values": values, "cat_dims": dims}
         (folder / _MANIFEST).write_text(_FORMAT.dumps(manifest))
         files.check_replaceable(path, "store", _own_files)  # Something may be there by now.
 
@@ -123,9 +126,9 @@ def _open(path: Path, verify: bool) -> CompressedData:
     tensors = {k: _read_array(path, e, version, verify) for k, e in manifest["tensors"].items()}
     graph = Graph(ptr, src, num_nodes, rows_sorted=True)
     data = CompressedData(adjacency=graph, num_nodes=num_nodes, **tensors, **manifest["values"])
-    for key, rows in ("x", num_nodes), ("edge_weight", len(src)), ("edge_attr", len(src)):
-        if key in data and len(data[key]) != rows:
-            raise ValueError(f"{key} must have {rows} rows")
+    data._stored_dims = {key: int(dim) for key, dim in manifest.get("cat_dims", {}).items()}
+    for key in {"x", "edge_weight", "edge_attr"}.intersection(data.keys()):
+        level_of(data, key, num_nodes, len(src))  # Refuses a wrong length.
     return data
 
 

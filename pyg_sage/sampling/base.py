@@ -8,7 +8,7 @@ import torch
 import torch_geometric.typing
 from torch import Tensor
 from torch.utils.data import get_worker_info
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, FeatureStore, HeteroData
 from torch_geometric.data.data import BaseData
 from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
@@ -55,7 +55,8 @@ def choose_sampler(
     if isinstance(data, Data) and settings.time_attr is None:
         return NeighborSampler(data, *settings[:5], options.get("num_workers", 0) > 0), None
 
-    remote = isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], BaseData)
+    first = data[0] if isinstance(data, tuple | list) and len(data) == 2 else None
+    remote = isinstance(first, FeatureStore) and not isinstance(first, BaseData)
     if not (isinstance(data, Data | HeteroData) or remote):
         raise ValueError(
             f"data must be one graph, not {type(data).__name__}. To sample from several, join them "

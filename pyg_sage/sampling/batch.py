@@ -11,7 +11,7 @@ from torch_geometric.typing import SparseTensor
 
 from pyg_sage._compat import attributes, set_attributes
 from pyg_sage.graph import CompressedData, Graph, check_ids, sparse
-from pyg_sage.graph.attributes import STRUCTURE, Level, level_of, select, shape_of
+from pyg_sage.graph.attributes import Level, level_of, other_keys, select, shape_of
 from pyg_sage.graph.block import attach_blocks
 from pyg_sage.sampling.sampler import NeighborSampler, Sample
 
@@ -37,7 +37,7 @@ class BatchBuilder:
         stored = attributes(self.data)
         shapes = [(key, id(value), shape_of(value)) for key, value in stored.items()]
         if shapes != self._known[0]:
-            levels = {key: self._level(key) for key in stored if key not in STRUCTURE}
+            levels = {key: self._level(key) for key in other_keys(self.data)}
             self._known = shapes, {k: level for k, level in levels.items() if level.kind != "graph"}
         return self._known[1]
 
@@ -76,7 +76,9 @@ class BatchBuilder:
             attach_blocks(values["edge_index"], *counts, values["e_id"])
 
         on_host, placed = (node, edge), (values["n_id"], values["e_id"])
-        values = stored | values | {"adjacency": None}
+        values = stored | values
+        if isinstance(stored.get("adjacency"), Graph):
+            del values["adjacency"]
         for key, level in self._levels().items():
             if key not in fields:
                 nodes, edges = on_host if getattr(stored[key], "is_cpu", True) else placed

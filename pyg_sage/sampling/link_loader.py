@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 import torch_geometric.loader
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
@@ -61,7 +62,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         data: Data | HeteroData | tuple[FeatureStore, GraphStore],
         num_neighbors: Sequence[int] | dict[EdgeType, list[int]],
         edge_label_index: InputEdges = None,
-        edge_label: Tensor | None = None,
+        edge_label: Tensor | ArrayLike | None = None,
         edge_label_time: Tensor | None = None,
         replace: bool = False,
         subgraph_type: SubgraphType | str = "directional",
@@ -87,6 +88,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         if neg_sampling is not None and neg_sampling_ratio:
             raise ValueError("neg_sampling_ratio would replace neg_sampling: pass one of them")
         self.exclude, self.shared_negatives = exclude, shared_negatives
+        edge_label = None if edge_label is None else torch.as_tensor(edge_label)
         settings = SamplerSettings(
             num_neighbors,
             replace,

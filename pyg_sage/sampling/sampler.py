@@ -15,7 +15,7 @@ from torch_geometric.sampler.base import SubgraphType
 from torch_geometric.utils import is_sparse
 
 from pyg_sage._compat import attributes, version
-from pyg_sage.graph import Graph, check_ids
+from pyg_sage.graph import CompressedData, Graph, check_ids
 from pyg_sage.graph.attributes import level_of
 from pyg_sage.kernels.cpu.random import new_key
 from pyg_sage.kernels.cpu.relabel import TreeTable
@@ -91,7 +91,7 @@ class NeighborSampler(BaseSampler):
         if name is None:
             return Uniform(graph, self.backend, self.replace)
         weight = check_weights(self.data[name], self.num_edges, f"weight_attr {name!r}")
-        stored = "adjacency" in self.data and graph.edge_id is None  # Its edges were reordered.
+        stored = isinstance(self.data, CompressedData) and graph.edge_id is None  # So reordered.
         if stored and level_of(self.data, name, self.num_nodes, self.num_edges).kind != "edge":
             raise ValueError(f"data.{name} could be per node: put 'edge' in its name")
         return Weighted(graph, self.backend, self.replace, graph.arrange(weight))

@@ -17,6 +17,7 @@ from torch.multiprocessing.reductions import reduce_tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import RandomLinkSplit
 
+from pyg_sage import NeighborLoader
 from pyg_sage.datasets import open_store, synthetic_graph, write_store
 from pyg_sage.files import checksum
 from pyg_sage.graph import store
@@ -308,3 +309,30 @@ def test_copies_outlive_the_store(path):
     saved.seek(0)
     for x in torch.load(saved), pickle.loads(pickled).x, copy.deepcopy(data).x, data.x[:]:
         assert torch.equal(x, tiny().x)
+
+
+class ByColumn(Data):
+    def __cat_dim__(self, key, value, *args, **kwargs):
+        return -1 if key in ("history", "flow", "edge_attr", "square") else 0
+
+
+def test_a_subclass_keeps_its_cat_dim(tmp_path):
+    data = ByColumn(**tiny().to_dict())
+    data.history, data.square = torch.rand(5, 4), torch.rand(4, 4)  # As many rows as edges; nodes.
+    data.hub_index = torch.rand(4, 5)  # By rows here, where PyG's default is by columns.
+    ids = torch.arange(5)
+    data.edge_number, data.flow, data.edge_attr = ids, torch.rand(4, 5), torch.rand(2, 5)
+    write_store(data, tmp_path / "first")
+    write_store(open_store(tmp_path / "first"), tmp_path / "second")
+    for name in ("first", "second"):
+        batch = NeighborLoader(copy.copy(open_store(tmp_path / name)), [-1])([2, 0])
+        nodes, edges = batch.n_id, batch.edge_number
+        assert torch.equal(nodes[batch.edge_index], data.edge_index[:, edges])
+        assert torch.equal(batch.hub_index, data.hub_index[nodes])
+        for key, index in dict(history=nodes, square=nodes, flow=edges, edge_attr=edges).items():
+            assert torch.equal(batch[key], data[key][:, index])
+
+
+def test_a_users_own_adjacency_is_not_dropped(tmp_path):
+    with pytest.raises(ValueError, match=r"data\.adjacency: rename"):
+        write_store(Data(**tiny().to_dict(), adjacency=torch.eye(4)), tmp_path / "store")

@@ -149,3 +149,10 @@ def test_only_an_untransformed_directional_batch_carries_its_blocks():
     assert blocks.edges_per_hop == batch.num_sampled_edges
     for options in {"transform_sampler_output": lambda out: out}, {"subgraph_type": "induced"}:
         assert carried_blocks(batch_of(data, **options).edge_index) is None
+
+
+def test_a_users_own_adjacency_is_cut_like_any_matrix():
+    data = random_graph()
+    data.adjacency = torch.rand(60, 60)
+    batch = batch_of(data)
+    assert torch.equal(batch.adjacency, data.adjacency[batch.n_id][:, batch.n_id])

@@ -230,3 +230,17 @@ def test_a_node_loaders_sampler_serves_links():
     sampler = NeighborLoader(data, [-1, -1]).node_sampler
     batch = first(LinkNeighborLoader(data, [-1, -1], TARGET, neighbor_sampler=sampler))
     assert set(pairs_of(batch)) == set(TRIANGLE) - {(0, 1), (1, 0)}
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.Tensor.tolist])
+def test_labels_may_be_an_array_or_a_list(convert):
+    data, labels = random_graph(), torch.tensor([2, 0, 1])
+    loader = LinkNeighborLoader(data, [2], data.edge_index[:, :3], convert(labels), batch_size=3)
+    assert torch.equal(first(loader).edge_label, labels)
+
+
+def test_a_pair_of_tensors_is_no_remote_store():
+    data = random_graph()
+    for kind in NeighborLoader, LinkNeighborLoader:
+        with pytest.raises(ValueError, match="data must be one graph, not tuple"):
+            kind((data.x, data.edge_index), [2])
