@@ -41,6 +41,15 @@ def check_ids(ids: Tensor, num_nodes: int, name: str, wait: bool = True) -> None
             )
 
 
+def as_pairs(pairs: Any, name: str) -> Tensor:
+    """`pairs` as a plain tensor. Raises ValueError unless its shape is [2, E]."""
+    if not isinstance(pairs, Tensor):
+        raise ValueError(f"{name} must be a tensor, not {type(pairs).__name__}")
+    if pairs.dim() != 2 or pairs.size(0) != 2:
+        raise ValueError(f"{name} must have shape [2, E], not {list(pairs.shape)}")
+    return pairs.as_tensor() if isinstance(pairs, EdgeIndex) else pairs
+
+
 def check_row_pointers(
     ptr: Tensor, num_rows: int, num_entries: int, name: str, wait: bool = True
 ) -> None:
@@ -96,12 +105,7 @@ class Graph:
         cls, edge_index: Tensor, num_src: int, num_dst: int, wait: bool = True
     ) -> "Graph":
         """Checks (see `check_ids`) and compresses a [2, E] tensor of sources and destinations."""
-        if isinstance(edge_index, EdgeIndex):
-            edge_index = edge_index.as_tensor()
-        if not isinstance(edge_index, Tensor):
-            raise ValueError(f"edge_index must be a tensor, not {type(edge_index).__name__}")
-        if edge_index.dim() != 2 or edge_index.size(0) != 2:
-            raise ValueError(f"edge_index must have shape [2, E], not {list(edge_index.shape)}")
+        edge_index = as_pairs(edge_index, "edge_index")
         _check_size(num_src, num_dst)
         if edge_index.is_cpu and edge_index.dtype in (torch.int32, torch.int64):
             edge_index = edge_index.long().contiguous()

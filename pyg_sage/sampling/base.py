@@ -98,14 +98,15 @@ class NativeLoader(IndexSamplerMixin):
     batch_sampler: Any
     dataset: Any
     generator: torch.Generator | None
+    input_data: Any
     num_workers: int
     pin_memory: bool
     __call__: Any
     transform: Any
     transform_sampler_output: Any
 
-    def _sample(self, index: Tensor, key: int) -> Sample:
-        """Samples around the inputs at `index`."""
+    def _sample(self, index: Tensor, ids: Tensor, key: int) -> Sample:
+        """Samples around the inputs at `index`, whose `input_id` is `ids`."""
         raise NotImplementedError
 
     def _fields(self, sample: Sample) -> dict[str, Any]:
@@ -124,6 +125,8 @@ class NativeLoader(IndexSamplerMixin):
         """Takes over, once PyG's constructor has run."""
         self._sampler, self._policy = sampler, sampler.policy
         self.builder = BatchBuilder(data, sampler)
+        ids = self.input_data.input_id
+        self._input_id = None if ids is None else ids.to(sampler.device)
         vars(self)["dataset"] = Inputs(len(self.dataset))  # DataLoader forbids assigning it.
         # The class has this method too. Bound, it is a cycle that keeps a dropped loader's graph.
         vars(self).pop("collate_fn", None)
@@ -157,7 +160,8 @@ class NativeLoader(IndexSamplerMixin):
             if in_parent:
                 self._check_request(index.inputs)
         inputs = torch.from_numpy(index.inputs).to(self._sampler.device, non_blocking=True)
-        out = self._sample(inputs, index.key)
+        ids = inputs if self._input_id is None else self._input_id.index_select(0, inputs)
+        out = self._sample(inputs, ids, index.key)
         return self.filter_fn(out) if self.filter_per_worker else out
 
     def filter_fn(self, out: Any) -> Any:

@@ -10,13 +10,13 @@ import torch
 import torch_geometric.loader
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 from torch_geometric.sampler import BaseSampler, NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 from torch_geometric.typing import EdgeType, InputEdges
 
 from pyg_sage.graph import CompressedData, Graph, check_ids
+from pyg_sage.graph.csr import as_pairs
 from pyg_sage.kernels.cpu.runtime import Array
 from pyg_sage.kernels.pool import empty
 from pyg_sage.sampling.base import NativeLoader, SamplerSettings, choose_sampler, require_extension
@@ -130,9 +130,8 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         if not uncovered:
             self.edge_label_index = edge_label_index
             self._check_settings()
-            are_edges = edge_label_index is None or edge_label_index is getattr(
-                data, "edge_index", None
-            )
+            edges = getattr(data, "edge_index", None)
+            are_edges = edge_label_index is None or edge_label_index is edges
             self._settle_exclusion(None if are_edges else pairs, edge_label)
             self._adopt(data, self.link_sampler)
             self._prepare(pairs, are_edges, both_ways=exclude in ("auto", "reverse"))
@@ -170,10 +169,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
     def _prepare(self, pairs: Tensor | None, are_edges: bool, both_ways: bool) -> None:
         """Puts the pairs, their labels and the negatives' tables where the sampler runs."""
         sampler, inputs, graph = self._sampler, self.input_data, self._sampler.graph
-        self._labels, self._input_id = (
-            None if tensor is None else tensor.to(sampler.device)
-            for tensor in (inputs.label, inputs.input_id)
-        )
+        self._labels = None if inputs.label is None else inputs.label.to(sampler.device)
         self._pairs = self._edge_positions = None
         if pairs is not None:  # A copy, so that they stay as they were checked.
             self._pairs = empty(*pairs.shape, dtype=torch.int32, device=sampler.device).copy_(pairs)
@@ -223,7 +219,7 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
                     stacklevel=2,
                 )
 
-    def _sample(self, index: Tensor, key: int, speculative: bool = True) -> Sample:
+    def _sample(self, index: Tensor, ids: Tensor, key: int, speculative: bool = True) -> Sample:
         """A GPU takes its first tries at negatives on trust, and starts again if any failed."""
         sampler, settings = self._sampler, self.neg_sampling
         speculative &= sampler.backend.speculative and not self.shared_negatives
@@ -249,12 +245,11 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         )
         out = sampler.sample(torch.cat(ends), key, self._hidden(src, dst), merge=True)
         if final is not None and not final.numpy():  # The first hop's wait saw that copy through.
-            return self._sample(index, key, speculative=False)
+            return self._sample(index, ids, key, speculative=False)
         rows = out.seed_rows
         assert rows is not None
         if sampler.disjoint and count:  # A pair's ends, and its negatives, share one subgraph.
             out.batch = out.batch % (count if self._is_triplet else len(rows) // 2) % count
-        ids = index if self._input_id is None else self._input_id.index_select(0, index)
         if self._is_triplet:
             neg_rows = rows[2 * count :]
             if settings.amount > 1:
@@ -293,11 +288,6 @@ def _checked_pairs(data: Any, pairs: Any, num_nodes: int) -> Tensor | None:
     """The supervision pairs, or None for all the edges of data that has no `edge_index`."""
     if pairs is None and (isinstance(data, CompressedData) or "edge_index" not in data):
         return None
-    pairs = data.edge_index if pairs is None else pairs
-    if isinstance(pairs, EdgeIndex):
-        pairs = pairs.as_tensor()
-    if not isinstance(pairs, Tensor) or pairs.dim() != 2 or pairs.size(0) != 2:
-        found = list(pairs.shape) if isinstance(pairs, Tensor) else type(pairs).__name__
-        raise ValueError(f"edge_label_index must be a tensor of shape [2, P], not {found}")
+    pairs = as_pairs(data.edge_index if pairs is None else pairs, "edge_label_index")
     check_ids(pairs, num_nodes, "edge_label_index")
     return pairs

@@ -106,13 +106,10 @@ class NeighborLoader(NativeLoader, torch_geometric.loader.NeighborLoader):
         )
         if not uncovered:
             self._adopt(data, sampler)
-            device, ids = sampler.device, self.input_data.input_id
-            self._seeds = self.input_data.node.to(device, copy=True)  # Checked, so kept private.
-            self._input_id = None if ids is None else ids.to(device)
+            self._seeds = self.input_data.node.to(sampler.device, copy=True)  # Stay as checked.
 
-    def _sample(self, index: Tensor, key: int) -> Sample:
+    def _sample(self, index: Tensor, ids: Tensor, key: int) -> Sample:
         out = self._sampler.sample(self._seeds.index_select(0, index), key)
-        ids = index if self._input_id is None else self._input_id.index_select(0, index)
         out.metadata = ids, None
         return out
 

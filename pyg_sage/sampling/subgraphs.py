@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.graph import Graph
+from pyg_sage.graph.pair_keys import contains, pack
 from pyg_sage.kernels.cpu import csr
 from pyg_sage.kernels.cpu.neighbors import Edges
 from pyg_sage.kernels.cpu.relabel import RowTable
@@ -19,11 +20,10 @@ def induced(
     edge_index, ids = edges.join([table.add(edges.among(array(nodes)))[0]])
     if hidden is None:
         return edge_index, ids
-    ends, (u, v) = array(edge_index), array(hidden)
+    ends = array(edge_index)
     src, dst = array(nodes)[ends[:, : ends[1].searchsorted(table.nodes_per_hop[0])]]  # Into seeds.
-    keys, banned = src << 32 | dst, np.sort(u << 32 | v)
     kept = np.ones(len(ids), np.bool_)
-    kept[: len(keys)] = banned.take(banned.searchsorted(keys), mode="clip") != keys
+    kept[: len(src)] = ~contains(np.sort(pack(*array(hidden))), pack(src, dst))
     return torch.from_numpy(ends.compress(kept, 1)), torch.from_numpy(array(ids)[kept])
 
 

@@ -174,7 +174,7 @@ def test_threads_and_workers_change_nothing(set_threads):
         ({"edge_label_index": torch.tensor([[0], [3]])}, "edge_label_index holds node id 3"),
         ({"edge_label_index": torch.tensor([[-1], [0]])}, "edge_label_index holds node id -1"),
         ({"edge_label_index": torch.zeros(2, 1)}, "integer node ids"),
-        ({"edge_label_index": torch.zeros(3, 2, dtype=torch.long)}, r"shape \[2, P\]"),
+        ({"edge_label_index": torch.zeros(3, 2, dtype=torch.long)}, r"shape \[2, E\]"),
         ({"edge_label": torch.ones(2)}, "2 rows for 7 pairs"),
         ({"exclude": "both"}, "exclude must be"),
         ({"neg_sampling": "triplet", "neg_sampling_ratio": 2}, "pass one of them"),
