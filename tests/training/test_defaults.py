@@ -1,14 +1,36 @@
+"""With no settings, the trainer learns graphs that a fixed recipe would not."""
+
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_sage.training import Execution, train_links, train_nodes
+from pyg_sage.training import defaults, train_links, train_nodes
+from pyg_sage.training.model.graphs import compress
+from pyg_sage.training.tasks.labels import Labels
 from tests.graphs import communities
+from tests.training.helpers import QUIET, task_for
 
-QUIET = Execution("cpu", progress=False)
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """Every default candidate for nodes, with an eighth of its epochs to reach the same score."""
+    for_nodes = defaults.for_nodes
+
+    def shortened(*arguments):
+        return [replace(s, epochs=math.ceil(s.epochs / 8)) for s in for_nodes(*arguments)]
+
+    monkeypatch.setattr(defaults, "for_nodes", shortened)
 
 
-def test_with_no_settings_a_model_on_badly_scaled_features_serves_a_new_graph():
+def without_features():
+    data = communities(150)
+    return Data(edge_index=data.edge_index, y=data.y, num_nodes=150)
+
+
+def test_a_model_on_badly_scaled_features_serves_a_new_graph(hurried):
     data, other = communities(150), communities(150, seed=1)
     for graph in data, other:
         graph.x = graph.x * torch.logspace(-3, 4, 8) + 50
@@ -17,15 +39,19 @@ def test_with_no_settings_a_model_on_badly_scaled_features_serves_a_new_graph():
 
 
 @pytest.mark.parametrize(("train", "floor"), [(train_nodes, 0.9), (train_links, 0.7)])
-def test_with_no_settings_and_no_features(train, floor):
-    data = communities(150)
-    bare = Data(edge_index=data.edge_index, y=data.y, num_nodes=150)
-    assert train(bare, execution=QUIET).valid[0] > floor
+def test_no_features(hurried, train, floor):
+    assert train(without_features(), execution=QUIET).valid[0] > floor
 
 
-def test_with_no_settings_nodes_that_only_send_are_learnt():
+def test_nodes_that_only_send_are_learnt(hurried):
     generator = torch.Generator().manual_seed(0)
     users = torch.arange(120).repeat(4)
     items = 120 + 2 * torch.randint(20, (480,), generator=generator) + users % 2
     data = Data(edge_index=torch.stack([users, items]), y=torch.arange(160) % 2, num_nodes=160)
     assert train_nodes(data, execution=QUIET).test[0] > 0.9
+
+
+def test_a_small_graph_still_gets_hundreds_of_steps():
+    for data in communities(150), without_features():
+        for settings in defaults.for_nodes(compress(data), Labels.of(data, 150)):
+            assert settings.epochs * task_for(data, settings).num_steps() >= 200

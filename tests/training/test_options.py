@@ -9,8 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch_geometric.data import Data
+from torch_geometric.utils import to_dense_adj, to_undirected
 
-from pyg_sage.datasets import split_edges
+from pyg_sage.datasets import LinkData, Pairs, split_edges
 from pyg_sage.nn.decoders import Decoder
 from pyg_sage.training import (
     Execution,
@@ -22,6 +24,7 @@ from pyg_sage.training import (
     train_nodes,
 )
 from pyg_sage.training.model import model as model_module
+from pyg_sage.training.tasks.nodes import NodeTask
 from tests.graphs import communities, same_weights
 from tests.training.helpers import QUIET, task_for
 
@@ -158,6 +161,121 @@ def test_the_loop_is_adam_with_its_schedule_and_an_ema(schedule, averaging):
         mean = [decay * m + (1 - decay) * p for m, p in zip(mean, net.parameters(), strict=True)]
     trained = train_nodes(data, settings, execution=QUIET).model.net
     assert_close(list(trained.parameters()), mean, atol=1e-4, rtol=0)
+
+
+def test_the_averaged_network_has_the_trained_ones_batch_statistics():
+    settings = replace(TINY, norm="batch")
+    plain, averaged = (
+        train_nodes(communities(60), replace(settings, averaging=decay), execution=QUIET).model.net
+        for decay in (0.0, 0.9)
+    )
+    assert list(plain.buffers()) and not same_weights(plain, averaged)
+    assert_close(list(averaged.buffers()), list(plain.buffers()))
+
+
+def test_each_epoch_has_its_own_order_and_its_own_noise(monkeypatch):
+    orders, noise, batches = [], [], NodeTask.batches
+
+    def noted(task, order):
+        noise.append(float(torch.rand(())))
+        epoch = list(batches(task, order))
+        orders.append(torch.cat([batch.n_id[: batch.batch_size] for batch in epoch]).tolist())
+        return iter(epoch)
+
+    monkeypatch.setattr(NodeTask, "batches", noted)
+    data = communities(60)
+    train_nodes(data, TINY, execution=QUIET)
+    assert sorted(orders[0]) == sorted(orders[1]) == data.train_mask.nonzero()[:, 0].tolist()
+    assert orders[0] != orders[1] and noise[0] != noise[1]
+
+
+def test_the_first_fanout_is_the_seeds():
+    batch = task_for(communities(90), replace(TINY, fanouts=(2, 1))).sample(torch.tensor([0]), 1)
+    assert list(batch.num_sampled_edges) == [2, 2]
+
+
+def test_root_scale_shrinks_the_weights_of_a_nodes_own_features():
+    data = communities(30)
+    net = task_for(data, replace(TINY, fanouts=(-1,), root_scale=0.0)).model.net.eval()
+    changed = data.x.index_fill(0, torch.tensor([0]), 9.0)
+    moved = (net(changed, data.edge_index) != net(data.x, data.edge_index)).any(1)
+    assert torch.equal(moved, to_dense_adj(data.edge_index)[0, 0].bool())
+
+
+def test_scaling_by_columns_gives_standard_scores_however_far_they_lie():
+    data = communities(60)
+    data.x[0, 0] = 1000
+    x = task_for(data, replace(TINY, scaling="columns")).data.x
+    assert_close(x, (data.x - data.x.mean(0)) / data.x.std(0, correction=0))
+
+
+@pytest.mark.parametrize(("epoch", "weight"), [(1, 0.3), (5, 1.5), (10, 3), (39, 3)])
+def test_the_consistency_loss_comes_in_over_a_quarter_of_the_epochs(epoch, weight):
+    data = communities(30)
+    task = task_for(data, replace(TINY, consistency=3.0, epochs=40, batch_size=64))
+    task.epoch, task.state["pseudo_labels"] = epoch, torch.randn(30, 3).softmax(1)
+    (batch,) = task.batches(torch.Generator())
+    seeds, out = batch.n_id[:30], torch.randn(30, 3)
+    labelled = data.train_mask[seeds]
+    supervised = F.cross_entropy(out[labelled], data.y[seeds[labelled]])
+    consistency = F.cross_entropy(out[~labelled], task.state["pseudo_labels"][seeds[~labelled]])
+    assert_close(task.loss(batch, out, None), supervised + weight * consistency)
+
+
+def link_task(edge_index, **changes):
+    """On exactly these edges: the held-out pairs are among three further nodes."""
+    n = int(edge_index.max()) + 4
+    held_out = Pairs(torch.tensor([[n - 1], [n - 2]]), torch.tensor([[n - 1], [n - 3]]))
+    links = LinkData(Data(x=torch.eye(n), edge_index=edge_index), held_out, held_out)
+    return task_for(links, replace(TINY, **changes), links=True)
+
+
+def ring(size):
+    return to_undirected(torch.stack([torch.arange(size), torch.arange(size).roll(1)]))
+
+
+@pytest.mark.parametrize("power", [0.0, 0.5, 1.0])
+def test_negatives_are_drawn_by_degree_to_its_power(power):
+    star = to_undirected(torch.stack([torch.full((16,), 40), torch.arange(41, 57)]))
+    edges = torch.cat([ring(40), star], 1)
+    batch = link_task(edges, degree_power=power, negatives=20_000).sample(torch.tensor([0]), 1)
+    found = batch.n_id[batch.dst_neg_index].flatten().bincount(minlength=60) / 20_000
+    assert_close(
+        found, F.normalize(edges[1].bincount(minlength=60) ** power, 1, 0), atol=0.01, rtol=0
+    )
+
+
+@pytest.mark.parametrize("loss", ["softmax", "bce"])
+def test_the_link_loss_is_the_named_one_over_the_negatives_that_are_no_neighbours(loss):
+    task = link_task(ring(8), loss=loss, negatives=30, temperature=0.5)
+    batch, linked = task.sample(torch.tensor([0]), 1), to_dense_adj(ring(8), max_num_nodes=11)[0]
+    out = torch.randn(batch.num_nodes, 4)
+    (src,), negatives = batch.src_index, batch.dst_neg_index.flatten()
+    false = (linked + torch.eye(11))[batch.n_id[src], batch.n_id[negatives]].bool()
+    pos, neg = (out[rows] @ out[src] / 0.5 for rows in (batch.dst_pos_index, negatives[~false]))
+    expected = {
+        "softmax": -torch.cat([pos, neg]).log_softmax(0)[0],
+        "bce": (F.softplus(-pos).mean() + F.softplus(neg).mean()) / 2,
+    }
+    assert false.any()
+    assert_close(task.loss(batch, out, task.model.decoder), expected[loss])
+
+
+@pytest.mark.parametrize(
+    ("exclude", "visible"), [("reverse", [0, 0]), ("self", [0, 1]), ("none", [1, 1])]
+)
+def test_exclude_hides_a_positive_and_its_reverse_as_it_says(exclude, visible):
+    batch = link_task(ring(8), exclude=exclude, negatives=1).sample(torch.tensor([0]), 1)
+    a, b = int(batch.src_index), int(batch.dst_pos_index)
+    assert [batch.edge_index.T.tolist().count(pair) for pair in ([a, b], [b, a])] == visible
+
+
+def test_walks_reach_as_far_as_their_length():
+    task = link_task(ring(40), walk_length=3, negatives=1)
+    apart = torch.cat(
+        [b.n_id[b.src_index] - b.n_id[b.dst_pos_index] for b in task.batches(torch.Generator())]
+    )
+    assert torch.minimum(apart % 40, -apart % 40).unique().tolist() == [1, 2, 3]
 
 
 def test_pseudo_labels_are_smoothed_cut_and_sharpened():
