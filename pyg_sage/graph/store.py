@@ -1,4 +1,4 @@
-"""A graph on disk that opens at once and may be larger than memory: see docs/storage.md."""
+"""A graph on disk that is mapped into memory and may be larger than memory: see docs/storage.md."""
 
 import math
 import re
@@ -80,20 +80,20 @@ def write_store(data: Data, path: PathLike, half: bool = False) -> None:
         files.check_replaceable(path, "store", _own_files)  # Something may be there by now.
 
 
-def open_store(path: PathLike, verify: bool = False) -> CompressedData:
+def open_store(path: PathLike, verify: bool = True) -> CompressedData:
     """Maps a store into memory, for the loaders and the trainer. A damaged one raises ValueError.
 
     Args:
         path: The folder that `write_store` wrote.
-        verify: Whether to check attributes over 64 MiB in full, and not only at 64 places.
-            The edges and all smaller arrays are always checked in full.
+        verify: Whether to check every byte, which reads the store once. With False, attributes
+            over 64 MiB are checked at 64 places only.
 
     Returns:
         The graph, whose pages all processes share. Changes in place never reach the files.
 
     Example:
         >>> write_store(Data(x=torch.eye(2), edge_index=torch.tensor([[0], [1]])), "graph.store")
-        >>> open_store("graph.store", verify=True).adjacency.edge_index().tolist()
+        >>> open_store("graph.store").adjacency.edge_index().tolist()
         [[0], [1]]
     """
     path = Path(path)
@@ -176,7 +176,7 @@ def _read_array(folder: Path, entry: dict[str, Any], version: int, in_full: bool
     tensor = map_tensor(folder / name, getattr(torch, dtype), shape)
     content = _bytes(tensor)
     if version > 1 and (in_full or len(content) <= _CHECKED_BYTES):
-        whole = checksum(content) == entry["checksum"]
+        whole = checksum(folder / name) == entry["checksum"]  # The map would keep what it read.
     elif version > 1:
         whole = checksum(_sample(content)) == entry["sample_checksum"]
     elif "checksum" in entry:  # Format 1 sums the elements' bits, and only of small attributes.

@@ -109,18 +109,18 @@ def test_swapped_rows_and_arrays_are_caught(path):
             open_store(path)
 
 
-def test_large_arrays_are_sampled_on_opening_and_read_on_request(tmp_path, monkeypatch):
+def test_large_arrays_are_read_on_opening_and_sampled_on_request(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "_CHECKED_BYTES", 1000)
     write_store(tiny().update({"x": torch.ones(4, 1 << 16)}), tmp_path)
     whole = (tmp_path / "2.bin").read_bytes()
     open_store(tmp_path, verify=True)
     (tmp_path / "2.bin").write_bytes(whole[:-4] + bytes(4))
     with pytest.raises(ValueError, match="checksum"):
-        open_store(tmp_path)
+        open_store(tmp_path, verify=False)
     (tmp_path / "2.bin").write_bytes(whole[:5000] + bytes(4) + whole[5004:])
-    open_store(tmp_path)
+    open_store(tmp_path, verify=False)
     with pytest.raises(ValueError, match="checksum"):
-        open_store(tmp_path, verify=True)
+        open_store(tmp_path)
 
 
 def test_verify_says_what_version_1_cannot_check(tmp_path):
