@@ -70,7 +70,8 @@ class Experiment:
                 flags = replace(flags, checkpoint=folder)
             report = self.method(source, settings, runs=flags.runs, execution=flags)
             if report.world.is_main:
-                print(f"{source.name}, split: {source.split}\n{report}")
+                scores = str(report).replace(f"\nSplit: {report.split}", "")
+                print(f"{source.name}, split: {source.split}; {report.split}\n{scores}")
                 more = self.epilogue(report, source, flags, loading) if self.epilogue else {}
                 _write(report, source, flags, more)
 

@@ -36,7 +36,8 @@ def test_cora_needs_no_files_and_writes_what_is_asked(tmp_path, capsys):
     outputs = ["--plot", tmp_path / "plots", "--save", tmp_path / "model"]
     flags = ["--epochs", 40, "--runs", 2, "--root", tmp_path / "nothing"]
     found = results(tmp_path, "cora", *flags, *outputs)
-    assert "split: random" in capsys.readouterr().out
+    (split,) = (line for line in capsys.readouterr().out.splitlines() if "split:" in line.lower())
+    assert "split: random" in split and "140 / 500 / 1,000 nodes" in split
     assert found["metric"] == "accuracy" and min(found["test"]) > 0.72
     assert found["test_mean"] == pytest.approx(np.mean(found["test"]))
     assert found["settings"]["epochs"] == 40 and "torch" in found["versions"]
