@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from pyg_sage.files import DAMAGE, PathLike, one_line
-from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.building.schema import Schema, has_type
 from pyg_sage.tables.errors import TableError
 from pyg_sage.tables.io.layout import Hints
 from pyg_sage.tables.io.reading import read_table
@@ -88,6 +88,9 @@ class TableModel:
             if saved.get("graph"):  # Format 1 keeps it beside the model's own.
                 add_graph(model, saved["graph"])
             schema, scores = Schema.from_dict(saved["schema"]), Scores(**saved["scores"])
+            typed = has_type(schema, Schema) and has_type(scores, Scores)  # Format 1 has no sums.
+            if not typed or len(schema.classes) != (model.shape.num_classes or 0):
+                raise ValueError("the description of its columns and scores is damaged")
             return cls(model, schema, scores, saved["notes"], ids, Path(folder))
         except DAMAGE as error:
             raise TableError(f"cannot open the model in {folder}: {one_line(error)}") from None

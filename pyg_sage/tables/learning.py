@@ -17,7 +17,6 @@ from pyg_sage.tables.io.writing import check_place, write_table
 from pyg_sage.tables.options import Declaration, Run
 from pyg_sage.tables.values import TEXT
 from pyg_sage.training import Execution, Report, Settings, defaults, train_links, train_nodes
-from pyg_sage.training.metrics import LINK_METRICS, Metric, node_metric, resolve
 from pyg_sage.training.model.graphs import compress, fingerprint
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
@@ -83,11 +82,7 @@ def _on_labels(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
     report = train_nodes(data, **arguments)
     logits = data.y[train].bincount(minlength=count).log1p()
     parts = [(logits.expand(len(y), -1), y) for y in (data.y[valid], data.y[test]) if len(y)]
-    return (
-        report,
-        _scores(report, "majority class", "nodes", node_metric(report.metric), parts),
-        data,
-    )
+    return report, _scores(report, "majority class", "nodes", parts), data
 
 
 def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
@@ -104,8 +99,7 @@ def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
     sent, received = (end.bincount(minlength=len(graph.ids)) for end in links.data.edge_index)
     pairs: Any = [(part.pos, part.neg) for part in (links.valid, links.test)]
     parts = [[(sent[a] * received[b]).double() for a, b in both] for both in pairs]
-    metric = resolve(report.metric, LINK_METRICS)
-    return report, _scores(report, "degree product", "links", metric, parts), links.data
+    return report, _scores(report, "degree product", "links", parts), links.data
 
 
 def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run) -> dict[str, Any]:
@@ -118,14 +112,15 @@ def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run)
     return {"settings": settings, "first_seed": run.seed, "execution": execution}
 
 
-def _scores(report: Report, baseline: str, unit: str, metric: Metric, parts: list) -> Scores:
+def _scores(report: Report, baseline: str, unit: str, parts: list) -> Scores:
     """The model's scores beside a baseline's. `parts` has the metric's arguments for the latter."""
+    metric = report.metrics[0]
     name = metric.name.replace("roc_auc", "ROC-AUC").replace("_f1", "-F1").replace("_", " ")
     scores = Scores(name, baseline, unit, {}, {}, {})
     records = {"validation": report.best.valid, "test": report.best.test}
     for (part, record), output in zip(records.items(), parts, strict=False):
-        scores.model[part], scores.baseline[part] = record[metric.name], metric.score(*output)
-        scores.count[part] = len(output[0])
+        scores.model[part], scores.count[part] = record[metric.name], len(output[0])
+        scores.baseline[part] = float(metric.score(*output))
     return scores
 
 

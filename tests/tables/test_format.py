@@ -21,6 +21,30 @@ def test_a_model_of_the_first_format_gives_its_recorded_results(name):
     pd.testing.assert_frame_equal(found, recorded, check_dtype=False, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"source": 7},
+        {"defaulted": None},
+        {"directed": "no"},
+        {"classes": ["only one"]},
+        {"features": [{"kind": "category", "column": "c", "categories": [1, 2]}]},
+        {
+            "features": [
+                {"kind": "number", "column": "c", "mean": [], "scale": 1.0, "flag_missing": True}
+            ]
+        },
+    ],
+)
+def test_a_damaged_schema_of_the_first_format_is_refused_on_opening(tmp_path, change):
+    folder = shutil.copytree(FOLDER / "features", tmp_path / "model")
+    saved = json.loads((folder / "model.json").read_text())
+    saved["extra"]["tables"]["schema"] |= change
+    (folder / "model.json").write_text(json.dumps(saved))
+    with pytest.raises(tables.TableError, match=r"cannot open the model in .* damaged"):
+        tables.TableModel.load(folder)
+
+
 def test_the_first_format_knows_the_graph_from_before_links_were_held_out(tmp_path):
     """A model of links had that graph's fingerprint in its entry for tables, and nowhere else."""
     folder = shutil.copytree(FOLDER / "ids", tmp_path / "ids")

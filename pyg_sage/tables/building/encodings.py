@@ -15,9 +15,13 @@ from pyg_sage.tables.io.table import Table
 Features: TypeAlias = np.ndarray | sparse.coo_array
 
 
-def _standardise(numbers: np.ndarray, mean: float | list, scale: float, flag: bool) -> Features:
-    with np.errstate(over="ignore", invalid="ignore"):
+def _standardise(
+    numbers: np.ndarray, mean: float | list, scale: float, flag: bool, outliers: bool = False
+) -> Features:
+    with np.errstate(all="ignore"):
         scores = (numbers - np.asarray(mean)) / scale
+    if outliers:  # Nearly linear up to 4 and logarithmic beyond, so a long tail keeps its order.
+        scores = 4 * np.arcsinh(scores / 4)
     block, finite = np.clip(scores, -100, 100, out=scores).astype(np.float32), np.isfinite(numbers)
     block[~finite] = 0
     return np.column_stack([block, ~finite.reshape(len(block), -1).any(1)] if flag else [block])
@@ -40,10 +44,11 @@ class Number:
     scale: float
     flag_missing: bool  #: Whether one more feature is 1 where the value is missing.
     decimal_mark: str | None = None  #: Training's, which settles what a later `1,234` means.
+    outliers: bool = False  #: Whether `mean` and `scale` left some out. Far values then shrink.
 
     def encode(self, cells: pa.Array, table: Table) -> Features:
         numbers = values.as_numbers(cells, table.semicolons, self.decimal_mark)
-        return _standardise(numbers, self.mean, self.scale, self.flag_missing)
+        return _standardise(numbers, self.mean, self.scale, self.flag_missing, self.outliers)
 
 
 @dataclass(frozen=True)
@@ -72,10 +77,11 @@ class Vector:
     scale: float
     flag_missing: bool
     separator: str | None  #: What parts the items in text without brackets, if that was seen.
+    outliers: bool = False
 
     def encode(self, cells: pa.Array, table: Table) -> Features:
         matrix = values.as_matrix(cells, self.separator, len(self.mean))
-        return _standardise(matrix, self.mean, self.scale, self.flag_missing)
+        return _standardise(matrix, self.mean, self.scale, self.flag_missing, self.outliers)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ _DATE = (
 )
 _FEW = 20
 _SAMPLE = 2_000
+_OUTLIER_DEVIATIONS = 15  # Median deviations; about ten standard deviations of a normal column.
 
 
 def fit_encoding(nodes: Table, name: str, asked: bool) -> Encoding:
@@ -95,16 +96,25 @@ def _fit_category(name: str, column: pa.Array, asked: bool) -> Category:
     return Category(name, values.vocabulary(names, MAX_VOCABULARY))
 
 
-def _moments(matrix: np.ndarray) -> tuple[np.ndarray, float]:
-    """Each column's mean and the common standard deviation, over finite values."""
+def _moments(matrix: np.ndarray) -> tuple[np.ndarray, float, bool]:
+    """Each column's mean and the common standard deviation, and whether outliers were left out."""
     finite = np.isfinite(matrix)
-    scaled = np.where(finite, matrix, 0)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(finite.any(1)))[:_SAMPLE]
+    sample = np.ma.masked_invalid(matrix[rows])
+    with np.errstate(all="ignore"):
+        median = np.ma.median(sample, 0).filled(0)
+        # Values at the median do not count, or a mostly zero column would have no scale.
+        typical = np.ma.median(np.ma.masked_equal(abs(sample - median), 0), 0).filled(np.inf)
+        reach = _OUTLIER_DEVIATIONS * typical if len(rows) > _FEW else np.inf
+        kept = finite & (median - reach <= matrix) & (matrix <= median + reach)
+    scaled = np.where(kept, matrix, 0)
     unit = 2.0 ** (int(np.frexp(max(scaled.max(), -scaled.min()))[1]) - 1)  # Squares stay finite.
     scaled /= unit
-    mean = scaled.sum(0) / np.maximum(finite.sum(0), 1)
+    mean = scaled.sum(0) / np.maximum(kept.sum(0), 1)
     scaled -= mean
-    scaled *= finite
-    return mean * unit, float(np.sqrt(np.vdot(scaled, scaled) / finite.sum()) * unit) or 1.0
+    scaled *= kept
+    scale = float(np.sqrt(np.vdot(scaled, scaled) / kept.sum()) * unit)
+    return mean * unit, scale or 1.0, bool((kept != finite).any())
 
 
 def _fit_numbers(name: str, numbers: np.ndarray, asked: bool, mark: str | None = None) -> Encoding:
@@ -119,8 +129,8 @@ def _fit_numbers(name: str, numbers: np.ndarray, asked: bool, mark: str | None =
     counts_up = finite[0] in (0, 1) and np.array_equal(finite, finite[0] + np.arange(len(numbers)))
     if counts_up and len(finite) > _FEW and not asked:
         raise ColumnError("only numbers the rows")
-    mean, scale = _moments(finite[:, None])
-    return Number(name, float(mean[0]), scale, missing, mark)
+    mean, scale, outliers = _moments(finite[:, None])
+    return Number(name, float(mean[0]), scale, missing, mark, outliers)
 
 
 def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | Bag:
@@ -144,7 +154,7 @@ def _fit_lists(name: str, column: pa.Array, separator: str | None) -> Vector | B
         raise ColumnError("is constant")
     missing = not np.isfinite(matrix).any(1).all()
     if np.count_nonzero(finite) < len(finite) / 10:  # Counts or indicators: zeros stay zeros.
-        mean, scale = np.zeros(matrix.shape[1]), float(abs(finite).max()) or 1.0
-    else:
-        mean, scale = _moments(matrix)
-    return Vector(name, mean.tolist(), scale, missing, separator)
+        scale = float(abs(finite).max()) or 1.0
+        return Vector(name, [0.0] * matrix.shape[1], scale, missing, separator)
+    mean, scale, outliers = _moments(matrix)
+    return Vector(name, mean.tolist(), scale, missing, separator, outliers)

@@ -40,6 +40,16 @@ def test_numbers_are_standardised(column):
     np.testing.assert_allclose(read(column).data.x[:, 0], z([1234.5, -2, 0.25]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("far", [[999_999], [-9999, -9999], [5e3, 1e6, 1e9], [-1e300, 1e300]])
+@pytest.mark.parametrize("in_lists", [False, True])
+def test_outliers_neither_flatten_the_other_values_nor_lose_their_order(far, in_lists):
+    ages = [18.5 + i for i in range(60)]
+    column = ages + far
+    x = read([[value, value] for value in column] if in_lists else column).data.x[:, 0]
+    np.testing.assert_allclose(x[:60], z(ages), rtol=0.03)
+    assert x.unique(return_inverse=True)[1].tolist() == np.unique(column, False, True)[1].tolist()
+
+
 def test_missing_and_infinite_numbers_are_flagged():
     x = read([1, 3, None, np.inf, -np.inf]).data.x
     assert x.tolist() == [[-1, 0], [1, 0], [0, 1], [0, 1], [0, 1]]

@@ -130,7 +130,7 @@ def test_a_saved_schema_keeps_its_meaning(save):
          "flag_missing": false, "separator": null},
         {"kind": "bag", "column": "g", "tokens": ["5", "7"], "separator": "|"}]}"""
     schema = Schema.from_dict(json.loads(saved))
-    assert schema.to_dict() | {"version": 1} == json.loads(saved)
+    assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
     nodes = pd.DataFrame(
         {
             "G": [[7, 8, 7], None],
