@@ -30,24 +30,22 @@ def write_plots(
     title: str = "",
 ) -> list[Path]:
     """Draws the report's best model on `data`, the graph of that run; returns the files."""
-    model, seed = report.model, report.best.seed
-    y = data.y.cpu().squeeze(-1).long() if "y" in data else None
-    shown = names = None
-    if y is not None and y.dim() == 1 and y.max() >= 0:
-        shown, names = _shown_classes(y, class_names, model.shape.num_classes or 0)
+    model, y = report.model, torch.full((data.num_nodes,), -1)
+    if "y" in data and data.y.squeeze(-1).dim() == 1:
+        y = data.y.cpu().squeeze(-1).double().nan_to_num(-1).long().clamp(min=-1)
+    num_classes = 0 if model.shape.multilabel else model.shape.num_classes or 0
+    shown, names = _shown_classes(y, class_names, num_classes)
     # Class names are the users' text: "$x$" is no formula, and a missing glyph is no fault.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figures = {"curves.png": _curves(report)}
-        if model.shape.num_classes and y is not None and shown is not None and names:
-            labels = Labels.of(data, len(y), seed)
-            part, nodes = (
-                ("test", labels.test) if len(labels.test) else ("validation", labels.valid)
-            )
+        if num_classes:
+            labels = Labels.of(data, len(y), report.best.seed)
+            part = "test" if len(labels.test) else "validation"
+            nodes = labels.test if len(labels.test) else labels.valid
             found = model.predict(data).cpu()[nodes].argmax(1)
             figures["confusion.png"] = _confusion(shown[y[nodes]], shown[found], names, part)
-        groups = None if y is None or shown is None else shown[y.clamp(min=-1)]
-        figures["embeddings.png"] = _map(model.embed(data).cpu(), groups, names or [])
+        figures["embeddings.png"] = _map(model.embed(data).cpu(), shown[y], names)
         for name, figure in figures.items():
             figure.suptitle(title)
             with atomic_path(Path(folder, name)) as new:
@@ -78,9 +76,8 @@ def _curves(report: Report) -> Figure:
         epochs = [point["epoch"] for point in record.history]
         for axes, key in (loss, "loss"), (score, "valid"):
             axes.plot(epochs, [point[key] for point in record.history], linewidth=1.2)
-        score.plot(
-            record.best_epoch, record.history[epochs.index(record.best_epoch)]["valid"], "k."
-        )
+        kept = record.history[epochs.index(record.best_epoch)]
+        score.plot(kept["epoch"], kept["valid"], "k.")
     loss.set(xlabel="epoch", title="Training loss")
     score.set(xlabel="epoch", title=f"Validation {report.best.stopped_on} (dot: the epoch kept)")
     if report.metrics[0].percent:
@@ -107,7 +104,7 @@ def _confusion(truth: Tensor, found: Tensor, names: list[str], part: str) -> Fig
     return figure
 
 
-def _map(z: Tensor, groups: Tensor | None, names: list[str]) -> Figure:
+def _map(z: Tensor, groups: Tensor, names: list[str]) -> Figure:
     nodes = np.random.default_rng(0).permutation(len(z))[:_MAP_POINTS]
     points, method = np.pad(z[nodes].float().numpy(), ((0, 0), (0, 1))), "PCA"
     if len(points) > 2 and np.ptp(points, axis=0).any():
@@ -117,16 +114,13 @@ def _map(z: Tensor, groups: Tensor | None, names: list[str]) -> Figure:
             points, method = tsne.fit_transform(points), "t-SNE"
     figure = Figure((8, 5.6), layout="constrained")
     axes = figure.subplots()
-    group = np.full(len(nodes), -1) if groups is None else groups.numpy()[nodes]
+    group = groups.numpy()[nodes]
     colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
     x, y = points[:, 0], points[:, 1]
     axes.scatter(x[group < 0], y[group < 0], s=9, color="lightgrey" if names else "tab:blue")
-    dots = [
-        axes.scatter(x[group == k], y[group == k], s=9, color=colours(k)) for k in range(len(names))
-    ]
+    for k, name in enumerate(names):  # Without the space, a legend would leave out "_name".
+        axes.scatter(x[group == k], y[group == k], s=9, color=colours(k), label=f" {name}")
     if names:
-        figure.legend(
-            dots, [f" {name}" for name in names], loc="outside right center", markerscale=2
-        )
+        figure.legend(loc="outside right center", markerscale=2)
     axes.set(xticks=[], yticks=[], title=f"Embeddings of {len(nodes):,} nodes ({method})")
     return figure

@@ -43,11 +43,14 @@ def test_no_features(hurried, train, floor):
     assert train(without_features(), execution=QUIET).valid[0] > floor
 
 
-def test_nodes_that_only_send_are_learnt(hurried):
+@pytest.mark.parametrize("features", [False, True])
+def test_nodes_that_only_send_are_learnt(hurried, features):
     generator = torch.Generator().manual_seed(0)
     users = torch.arange(120).repeat(4)
     items = 120 + 2 * torch.randint(20, (480,), generator=generator) + users % 2
     data = Data(edge_index=torch.stack([users, items]), y=torch.arange(160) % 2, num_nodes=160)
+    if features:  # Only the items have any, so the users need messages against the edges.
+        data.x = torch.cat([torch.zeros(120, 2), torch.eye(2)[data.y[120:]]])
     assert train_nodes(data, execution=QUIET).test[0] > 0.9
 
 
@@ -55,3 +58,9 @@ def test_a_small_graph_still_gets_hundreds_of_steps():
     for data in communities(150), without_features():
         for settings in defaults.for_nodes(compress(data), Labels.of(data, 150)):
             assert settings.epochs * task_for(data, settings).num_steps() >= 200
+
+
+def test_only_a_graph_without_features_gets_per_node_state():
+    for data in communities(150), without_features():
+        for settings in defaults.for_nodes(compress(data), Labels.of(data, 150)):
+            assert settings.label_inputs == bool(settings.positions) == ("x" not in data)

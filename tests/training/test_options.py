@@ -209,6 +209,13 @@ def test_scaling_by_columns_gives_standard_scores_however_far_they_lie():
     assert_close(x, (data.x - data.x.mean(0)) / data.x.std(0, correction=0))
 
 
+def test_positions_lie_close_together_within_a_community():
+    data = communities(150)
+    place = task_for(data, replace(TINY, positions=4)).model.positions
+    nearest = torch.cdist(place, place).fill_diagonal_(torch.inf).argmin(1)
+    assert (data.y[nearest] == data.y).float().mean() > 0.95
+
+
 @pytest.mark.parametrize(("epoch", "weight"), [(1, 0.3), (5, 1.5), (10, 3), (39, 3)])
 def test_the_consistency_loss_comes_in_over_a_quarter_of_the_epochs(epoch, weight):
     data = communities(30)

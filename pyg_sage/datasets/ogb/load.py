@@ -1,6 +1,5 @@
 """Opens an OGB dataset, or its synthetic stand-in, from a store that is made on first use."""
 
-import copy
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -47,7 +46,7 @@ def ogb_nodes(
         >>> ogb_nodes("ogbn-products", "data", synthetic=True, scale=1e-4).num_classes
         47
     """
-    data = _open(_dataset(name, "ogbn-"), data_root(root), synthetic, scale, half)
+    data = _open(name, "ogbn-", data_root(root), synthetic, scale, half)
     data.num_classes = DATASETS[name].classes  # Some occur in the test set alone.
     return data
 
@@ -69,7 +68,7 @@ def ogb_links(
         >>> ogb_links("ogbl-collab", "data", synthetic=True, scale=1e-3).valid.neg.shape
         torch.Size([2, 1000])
     """
-    data = _open(_dataset(name, "ogbl-"), data_root(root), synthetic, scale, half)
+    data = _open(name, "ogbl-", data_root(root), synthetic, scale, half)
     valid, test = (
         Pairs(*(data.pop(f"{part}_{field}", None) for field in _FIELDS))
         for part in ("valid", "test")
@@ -77,28 +76,25 @@ def ogb_links(
     return LinkData(data, valid, test, data.pop("train_pos"))
 
 
-def _dataset(name: str, prefix: str) -> Dataset:
+def _open(
+    name: str, prefix: str, root: Path, synthetic: bool, scale: float, half: bool
+) -> CompressedData:
     names = [known for known in DATASETS if known.startswith(prefix)]
     if name not in names:
         raise ValueError(f"unknown dataset {name!r}: choose from {', '.join(names)}")
-    return DATASETS[name]
-
-
-def _open(
-    dataset: Dataset, root: Path, synthetic: bool, scale: float, half: bool
-) -> CompressedData:
     check_scale(scale)
     if scale != 1 and not synthetic:
         raise ValueError(f"only a synthetic graph can be scaled, but scale is {scale}")
     variant = f"-synthetic-{float(scale)}" * synthetic + "-half" * half
-    store = root / "stores" / f"{dataset.name}{variant}-r{_REVISION}"
+    store = root / "stores" / f"{name}{variant}-r{_REVISION}"
+    dataset = DATASETS[name]
     folder = dataset.folder(root)
 
     def origin() -> list[list[int]] | None:
         """The sizes and dates of ogb's files, where the store must follow any."""
         if synthetic or is_absent(folder):
             return None
-        files = [(folder / name).stat() for name in dataset.files(folder)]
+        files = [(folder / file).stat() for file in dataset.files(folder)]
         return [[file.st_size, file.st_mtime_ns] for file in files]
 
     def current() -> CompressedData | None:
@@ -135,7 +131,7 @@ def _build(dataset: Dataset, folder: Path, synthetic: bool, scale: float) -> Dat
     if not dataset.links:
         return synthetic_graph(short_name, scale) if synthetic else read_nodes(dataset, folder)
     links = synthetic_links(short_name, scale) if synthetic else read_links(dataset, folder)
-    data = copy.copy(links.data)
+    data = links.data
     data.train_pos = links.train
     for part, pairs in ("valid", links.valid), ("test", links.test):
         data.update({f"{part}_{field}": getattr(pairs, field) for field in _FIELDS})
