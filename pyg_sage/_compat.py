@@ -63,12 +63,16 @@ def has_hooks(module: Any) -> bool:
         return True
 
 
+def is_stock_propagate(function: Any, cls: type, stock: Any) -> bool:
+    """Whether `function` is `stock`, or what PyG generated in its place for `cls` or a base."""
+    new, old = getattr(cls, "_jinja_propagate", None), getattr(cls, "_orig_propagate", None)
+    return function is stock or (function is new and function is not old)
+
+
 def has_stock_propagate(conv: Any, stock: Any) -> bool:
-    """Whether `conv.propagate` has no hooks, and is `stock` or what PyG generates in its place."""
+    """Whether `conv.propagate` is PyG's own, and has no hooks."""
     try:
-        function = conv.propagate.__func__
-        generated = function is type(conv)._jinja_propagate is not type(conv)._orig_propagate
-        return (generated or function is stock) and not (
+        return is_stock_propagate(conv.propagate.__func__, type(conv), stock) and not (
             conv._propagate_forward_hooks
             or conv._propagate_forward_pre_hooks
             or conv._message_forward_hooks

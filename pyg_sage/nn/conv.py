@@ -1,7 +1,7 @@
 """The GraphSAGE layer."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Optional
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size, SparseTensor
 from torch_geometric.utils import is_sparse, is_torch_sparse_tensor, scatter
 
-from pyg_sage._compat import has_stock_propagate, is_eager
+from pyg_sage._compat import has_stock_propagate, is_eager, is_stock_propagate
 from pyg_sage.graph.block import Block, edge_list, edge_weights
 from pyg_sage.graph.sparse import dense_or_csr, is_csr, to_dense
 from pyg_sage.nn._fused.dense import finish
@@ -77,14 +77,19 @@ class WeightedSAGEConv(MessagePassing):
         layout = {"flow": flow, "node_dim": node_dim, "decomposed_layers": decomposed_layers}
         super().__init__(aggr, aggr_kwargs=aggr_kwargs, **layout)
         self.in_channels, self.out_channels, self.normalize = in_channels, out_channels, normalize
-        self.act = None if act is None else activation_resolver(act)
-        self.q_act = None if q_act is None else activation_resolver(q_act)
+        self.act, self.q_act = _activation(act), _activation(q_act)
 
         source, root = in_channels if isinstance(in_channels, tuple | list) else (in_channels,) * 2
         self.aggr_channels = self._aggregated_width()
         self.Q = _linear(source, out_channels)
         self.W = _linear(self.aggr_channels + root if root > 0 else -1, out_channels)
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # PyG generates a `propagate` for a class without its own, which hides an inherited one.
+        if not is_stock_propagate(cls.propagate, cls, MessagePassing.propagate):
+            cls.propagate = cls.propagate
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -130,7 +135,9 @@ class WeightedSAGEConv(MessagePassing):
         """
         if isinstance(x, Tensor):
             x = (x, x)
-        if dropout < 0 or dropout > 1:
+        if not torch.jit.is_scripting():
+            _check_pair(x)
+        if not (dropout >= 0 and dropout <= 1):
             raise ValueError(f"dropout must be from 0 to 1, not {dropout}")
         p = dropout if self.training else 0.0
         x_src, x_dst = x
@@ -167,13 +174,14 @@ class WeightedSAGEConv(MessagePassing):
         return torch.zeros(shape, dtype=x_src.dtype, device=x_src.device)
 
     def _check(self, x_src: Tensor, x_dst: Tensor, edges: Any, size: Size) -> None:
-        check_features(x_src)
+        if self.node_dim % x_src.dim() != x_src.dim() - 2:
+            raise ValueError(f"node_dim must name x's last dimension but one, not {self.node_dim}")
         stated = size or (None, None)
         if is_sparse(edges):
             if self.flow != "source_to_target":
                 raise ValueError("flow='target_to_source' takes an edge_index, not a matrix")
             stated = edges.size(1), edges.size(0)
-        elif isinstance(edges, Tensor) and edges.is_floating_point():
+        elif isinstance(edges, Tensor) and (edges.is_floating_point() or edges.dtype == torch.bool):
             raise ValueError(f"edge_index must hold integer node ids, not {edges.dtype}")
         elif self.flow != "source_to_target":
             stated = stated[::-1]
@@ -207,6 +215,19 @@ class WeightedSAGEConv(MessagePassing):
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         """The weighted messages, [E, out]. A subclass may override this, as in PyG."""
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
+
+    def aggregate(
+        self,
+        inputs: Tensor,
+        index: Tensor,
+        ptr: OptTensor = None,
+        dim_size: Optional[int] = None,  # noqa: UP045 (PyG copies this into generated code)
+    ) -> Tensor:
+        """Reduces the messages. 16-bit sums are taken in float32, since a hub's may overflow."""
+        widens = self.reduce in ["mean", "sum"] and inputs.dtype in [torch.float16, torch.bfloat16]
+        wide = inputs.float() if widens else inputs
+        out = self.aggr_module(wide, index, ptr=ptr, dim_size=dim_size, dim=self.node_dim)
+        return out.to(inputs.dtype) if widens else out
 
     def finish(self, z: Tensor) -> Tensor:
         """Everything after W: the activation, the bias and the normalisation."""
@@ -254,6 +275,14 @@ def check_features(x: Tensor) -> None:
         )
 
 
+def _check_pair(x: Any) -> None:
+    if not isinstance(x, tuple | list) or len(x) != 2:
+        raise ValueError(f"x must be a tensor or a pair of tensors, not {type(x).__name__}")
+    check_features(x[0])
+    if x[1] is not None and x[1] is not x[0]:
+        check_features(x[1])
+
+
 def _one_layout(x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
     """Dense or CSR features. The destinations' stay sparse only beside sparse sources."""
     converted = dense_or_csr(x_src)
@@ -286,6 +315,12 @@ def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedL
         if part is not None and part.device != like.device:
             raise ValueError(f"{name} is on {part.device}, but x is on {like.device}")
     return FusedLayer(conv, x_src, block, at_once=x_dst is x_src)
+
+
+def _activation(act: Activation) -> Any:
+    if isinstance(act, type) or not (act is None or isinstance(act, str) or callable(act)):
+        raise ValueError(f"an activation is a name, a function, an instance or None, not {act!r}")
+    return None if act is None else activation_resolver(act)
 
 
 def _linear(in_channels: int, out_channels: int) -> Linear:

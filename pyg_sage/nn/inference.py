@@ -1,6 +1,7 @@
 """Exact inference over a whole graph, one layer at a time and one chunk of nodes at a time."""
 
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any, Protocol
 
 import torch
@@ -15,7 +16,7 @@ from pyg_sage.graph.sparse import dense_or_csr, take_rows
 from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.layer import FusedLayer, pads
-from pyg_sage.nn.conv import can_bypass, materialize
+from pyg_sage.nn.conv import WeightedSAGEConv, can_bypass, materialize
 
 _CPU_CHUNK_VALUES = 1 << 21  # Small enough to stay in cache and in the allocator's free lists.
 _DEVICE_CHUNK_VALUES = 1 << 26
@@ -43,14 +44,18 @@ def infer(
     partition: Partition | None,
 ) -> Tensor:
     """`SAGENet.inference`, for a network that is in eval mode."""
+    if not isinstance(data, Data):
+        raise ValueError(f"inference takes the whole graph as a Data, not {type(data).__name__}")
     x = data.x
-    if x is None or x.dim() != 2 or not x.is_floating_point():
+    if not isinstance(x, Tensor) or x.dim() != 2 or not x.is_floating_point():
         raise ValueError("inference needs data.x, a floating-point [nodes, channels] matrix")
-    if chunk_size is not None and chunk_size < 1:
-        raise ValueError(f"chunk_size must be at least 1, not {chunk_size}")
+    if chunk_size is not None and not (isinstance(chunk_size, Integral) and chunk_size >= 1):
+        raise ValueError(f"chunk_size must be an integer of at least 1, not {chunk_size}")
+    if not all(isinstance(conv, WeightedSAGEConv) for conv in net.convs):
+        raise ValueError("inference needs every layer to be a WeightedSAGEConv")
     if any(conv.flow != "source_to_target" for conv in net.convs):
         raise ValueError("inference needs flow='source_to_target': flip edge_index instead")
-    x = dense_or_csr(x)
+    x = net.input_dropout(dense_or_csr(x))  # For its hooks, or whatever has replaced it.
     whole = _whole_graph(net, data, edge_weight, x.size(0))
     keep = x.device if device is None else torch.device(device)
     widths = [x.size(1)] + [conv.out_channels for conv in net.convs[:-1]]
@@ -60,7 +65,8 @@ def infer(
     ]
     last = layers[-1]
     if net.head is not None and not embeddings:
-        last.head, last.out_width = net.head, net.out_channels
+        no_rows = torch.zeros(0, last.out_width, dtype=last.dtype, device=last.device)
+        last.head, last.out_width = net.head, net.head(no_rows).size(1)  # It may be the user's.
     elif net.head is None and len(layers) > 1 and last.fused is not None and last.fused.can_narrow:
         layers[-2].head, layers[-2].out_width = last.fused.narrow(), 2 * last.out_width
     for layer in layers:
@@ -76,7 +82,9 @@ def is_weighted(edges: Any) -> bool:
 def _whole_graph(net: Any, data: Data, edge_weight: Any, nodes: int) -> Block:
     is_matrix = "adj_t" in data and "edge_index" not in data and "adjacency" not in data
     edges = data.adj_t if is_matrix else Graph.of(data)
-    if isinstance(edge_weight, str) and edge_weight == "auto":
+    if isinstance(edge_weight, str):
+        if edge_weight != "auto":
+            raise ValueError(f"edge_weight must be a tensor, None or 'auto', not {edge_weight!r}")
         edge_weight = None if is_weighted(edges) else _weights_of_training(net, data)
     block = Block.of(edges, edge_weight, nodes, nodes)
     return Block(Graph(block.graph.ptr, block.graph.src, nodes), block.weight)  # Less its edge ids.

@@ -39,6 +39,10 @@ class BatchNorm(torch.nn.BatchNorm1d):
     """torch's, but a single row, which has no variance, gets the running statistics."""
 
     def forward(self, x: Tensor) -> Tensor:
+        out = self._normalize(x.flatten(0, -2))  # Channels come last here, and second in torch.
+        return out if x.dim() == 2 else out.view_as(x)
+
+    def _normalize(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting() and x.size(0) != 1:  # TorchScript has no `super`.
             return super().forward(x)
         state = self.running_mean, self.running_var, self.weight, self.bias
@@ -104,6 +108,8 @@ class SAGENet(torch.nn.Module):
         super().__init__()
         if num_layers < 1:
             raise ValueError(f"num_layers must be at least 1, not {num_layers}")
+        if out_channels is not None and out_channels < 1:
+            raise ValueError(f"out_channels must be at least 1, or None, not {out_channels}")
         if not (0 <= dropout <= 1 and 0 <= input_dropout <= 1):
             raise ValueError(f"dropout rates run from 0 to 1, not {dropout} and {input_dropout}")
         if norm not in _NORMS:
@@ -139,11 +145,12 @@ class SAGENet(torch.nn.Module):
         self.head = Linear(hidden_channels, self.out_channels) if has_head else None
         #: Has the key True once a training call had edge weights, and False once one had none.
         self._trained_weighted = dict[bool, None]()
-        self.register_load_state_dict_post_hook(_forget_training)
+        self.register_state_dict_post_hook(_save_training)
+        self.register_load_state_dict_pre_hook(_load_training)
 
     def reset_parameters(self) -> None:
         """Draws all weights anew."""
-        _forget_training(self)
+        self._trained_weighted.clear()
         for module in (*self.convs, *self.norms, self.head):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[union-attr, operator]
@@ -175,9 +182,11 @@ class SAGENet(torch.nn.Module):
         if not torch.jit.is_scripting():
             symbolic = isinstance(x, torch.fx.Proxy)  # As under `to_hetero`.
             x = x if symbolic else self._prepare(x, edge_index, edge_weight)
+            if not symbolic and nodes is None and edges is not None:
+                raise ValueError("num_sampled_edges_per_hop needs num_sampled_nodes_per_hop too")
             if not symbolic and x.dim() == 2 and all(map(can_bypass, self.convs)):
                 return self._fused(x, edge_index, edge_weight, nodes, edges)
-        if not symbolic and nodes is not None and self.training:
+        if not symbolic and nodes is not None and self.norms[0].training:
             rows = self._rows(x, edge_index, nodes, edges)
         x = self.input_dropout(x)
         for i in range(self.num_layers):
@@ -301,8 +310,15 @@ class SAGENet(torch.nn.Module):
                 module.training = mode
 
 
-def _forget_training(net: Any, *_: Any) -> None:
-    net._trained_weighted.clear()
+def _save_training(net: Any, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    """In the state dict's metadata, which `torch.save` keeps and which adds no key."""
+    metadata["trained_weighted"] = list(net._trained_weighted)
+
+
+def _load_training(net: Any, state: Any, prefix: str, metadata: dict[str, Any], *_: Any) -> None:
+    """A bare dictionary may hold an earlier epoch of this very network, or any other."""
+    unknown = [True, False] if True in net._trained_weighted else []
+    net._trained_weighted = dict.fromkeys(metadata.get("trained_weighted", unknown))
 
 
 def _check_hops(nodes_per_hop: list[int], num_layers: int, num_nodes: int) -> None:

@@ -8,7 +8,7 @@ from torch.nn.modules import module as all_modules
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.nn import Linear, aggr
+from torch_geometric.nn import GraphConv, Linear, aggr
 
 from pyg_sage import SAGENet, WeightedSAGEConv
 from pyg_sage.nn.conv import can_fuse
@@ -94,6 +94,55 @@ def test_an_overridden_propagate(net):
 
     net.convs[0] = Watched(6, 8)
     assert_called(net, calls)
+
+
+@pytest.mark.parametrize("mixin", [False, True])
+def test_an_inherited_propagate(net, mixin):
+    calls = []
+
+    class Watched(object if mixin else WeightedSAGEConv):
+        def propagate(self, *args, **kwargs):
+            calls.append(1)
+            return super().propagate(*args, **kwargs)
+
+    class Child(Watched, WeightedSAGEConv):
+        pass
+
+    net.convs[0] = Child(6, 8)
+    assert_called(net, calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("head", lambda: torch.nn.Linear(8, 1)),
+        ("head", lambda: torch.nn.Sequential(torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 5))),
+        ("head", torch.nn.Identity),
+        ("input_dropout", torch.nn.Tanh),
+    ],
+)
+def test_inference_uses_a_replaced_part_of_the_network(name, part):
+    net, (x, edge_index, _) = shaken(SAGENet(6, 8, 2, 3)), random_graph()
+    setattr(net, name, part())
+    out = net.inference(Data(x=x, edge_index=edge_index), chunk_size=7)
+    assert_close(out, net.eval()(x, edge_index))
+
+
+def test_inference_refuses_a_foreign_layer(net):
+    net.convs[0], (x, edge_index, _) = GraphConv(6, 8), random_graph()
+    with pytest.raises(ValueError, match="every layer to be a WeightedSAGEConv"):
+        net.inference(Data(x=x, edge_index=edge_index))
+
+
+def test_the_plain_path_sums_a_hubs_16_bit_messages_in_float32():
+    x, edges, dtype = torch.rand(50, 6) + 1, 70_000, torch.float16
+    edge_index = torch.stack([torch.randint(50, (edges,)), torch.zeros(edges, dtype=torch.long)])
+    conv = WeightedSAGEConv(6, 4, act=None, normalize=False)
+    expected = dense_conv(conv, x, edge_index, None)[0].float().detach()
+    conv.to(dtype).register_message_forward_hook(lambda *_: None)
+    out = conv(x.to(dtype), edge_index)[0]
+    assert out.dtype == dtype
+    assert_close(out.float(), expected, rtol=0, atol=0.03 * float(expected.abs().max()))
 
 
 def test_a_subclass_that_changes_nothing_and_an_explained_conv_stay_fused():

@@ -1,4 +1,5 @@
 import copy
+import io
 
 import pytest
 import torch
@@ -281,6 +282,64 @@ def test_inference_asks_where_it_cannot_know_the_weights(data):
         net(data.x, data.edge_index, weight)
     with pytest.raises(ValueError, match="not known"):
         net.inference(data)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_saved_state_dict_says_whether_training_had_weights(data, weighted):
+    net, loaded = (torch.nn.ModuleDict({"net": SAGENet(20, 8, 2, 3)}) for _ in range(2))
+    weight, file = data.edge_weight if weighted else None, io.BytesIO()
+    net.net(data.x, data.edge_index, weight)
+    torch.save(net.state_dict(), file)
+    loaded = copy.deepcopy(loaded)
+    loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert_close(loaded.net.inference(data), net.net(data.x, data.edge_index, weight))
+
+
+def test_restoring_bare_tensors_does_not_forget_that_training_had_weights(data):
+    net = SAGENet(20, 8, 2, 3)
+    net(data.x, data.edge_index, data.edge_weight)
+    net.load_state_dict({name: value.clone() for name, value in net.state_dict().items()})
+    with pytest.raises(ValueError, match="pass the weights"):
+        net.inference(Data(x=data.x, edge_index=data.edge_index))
+
+
+def test_batch_norm_that_alone_is_training_sees_the_same_rows_on_both_paths(data):
+    batch = next(iter(NeighborLoader(data, [3, 3], batch_size=6)))
+    net = shaken(SAGENet(20, 8, 2, 3, norm="batch")).eval()
+    net.norms.train()
+    expected = trimmed(net, batch)
+    net.convs[0].register_message_forward_hook(lambda *_: None)
+    assert_close(trimmed(net, batch), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_batch_norm_normalises_the_channels_of_stacked_features(data):
+    net = shaken(SAGENet(20, data.num_nodes, 2, 3, norm="batch"))  # Either axis would fit.
+    out = net(torch.stack([data.x, data.x]), data.edge_index)
+    assert_close(out[1], net(data.x, data.edge_index), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net, d: net.inference(NeighborLoader(d, [-1])), "as a Data, not NeighborLoader"),
+        (lambda net, d: net.inference(d.to_heterogeneous()), "as a Data, not HeteroData"),
+        (lambda net, d: net.inference(Data(x=d.x.numpy())), "needs data.x"),
+        (lambda net, d: net.inference(d, "edge_weight"), "None or 'auto'"),
+        (lambda net, d: net.inference(d, None, chunk_size=2.5), "must be an integer"),
+        (lambda net, d: net(d.x, d.edge_index, None, None, [9, 9]), "needs num_sampled_nodes"),
+        (lambda net, d: net.convs[0](d.x.numpy(), d.edge_index), "tensors, not ndarray"),
+        (lambda net, d: net.convs[0]((d.x, d.x[0]), d.edge_index), "floating-point"),
+        (lambda net, d: net.convs[0](d.x, d.edge_index, dropout=torch.nan), "from 0 to 1"),
+        (lambda net, d: net(d.x[None], d.edge_index.bool()), "integer node ids"),
+        (lambda net, d: SAGENet(20, 8, 1, node_dim=0)(d.x[None], d.edge_index), "node_dim"),
+        (lambda net, d: SAGENet(20, 8, 2, 0), "out_channels must be at least 1"),
+        (lambda net, d: SAGENet(20, 8, 2, act=torch.nn.ReLU), "an instance"),
+        (lambda net, d: SAGENet(20, 8, 2, q_act=True), "an activation is"),
+    ],
+)
+def test_a_mistaken_argument_is_named(data, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(SAGENet(20, 8, 2, 3), data)
 
 
 def test_the_state_dict_has_the_released_keys():
