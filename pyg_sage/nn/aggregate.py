@@ -127,7 +127,7 @@ def _pad_rows(grad: Tensor, rows: int) -> Tensor:
 class _Max(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor | None, block: Block) -> Tensor:
-        out, winner = cpu.gather_max(block.graph.ptr, block.graph.src, weight, x)
+        out, winner = cpu.gather_max((block.graph.ptr, block.graph.src, weight, None), x)
         ctx.block = block
         ctx.save_for_backward(x, weight, winner)
         return out
@@ -141,4 +141,4 @@ class _Max(torch.autograd.Function):
                 lambda x, weight: scatter_messages(x, weight, block, "amax"), (x, weight), grad
             )
             return *found, None
-        return *cpu.gather_max_backward(graph.ptr, graph.src, weight, x, grad, winner), None
+        return *cpu.gather_max_backward((graph.ptr, graph.src, weight, None), x, grad, winner), None

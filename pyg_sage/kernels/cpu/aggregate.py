@@ -160,9 +160,8 @@ def edge_dots(ptr: Tensor, src: Tensor, grad: Tensor, x: Tensor) -> Tensor:
 
 
 @float_kernel
-def _max(
-    lo: int, hi: int, ptr: Array, src: Array, weight: Array, x: Array, out: Array, winner: Array
-) -> None:
+def _max(lo: int, hi: int, edges: Any, x: Array, out: Array, winner: Array) -> None:
+    ptr, src, weight, _ = edges
     width, one = x.shape[1], x.dtype.type(1)
     for i in range(lo, hi):
         start = ptr[i]
@@ -179,28 +178,20 @@ def _max(
                 winner[i, c] = rank if wins else winner[i, c]
 
 
-def gather_max(ptr: Tensor, src: Tensor, weight: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor]:
+def gather_max(edges: Edges, x: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's largest weighted message by channel (0 for none), and which neighbour sent it."""
-    shape = len(ptr) - 1, x.size(1)
-    out, winner = empty(*shape, dtype=x.dtype), empty(*shape, dtype=torch.int32)
-    arrays = array(ptr), array(src), optional(weight, x), array(x), out.numpy(), winner.numpy()
-    parallel(_max, shape[0], (len(src) + shape[0]) * shape[1] // SIMD_LANES, *arrays, ptr=arrays[0])
+    arrays, rows, width = _arrays(edges, x), edges[0].size(0) - 1, x.size(1)
+    out, winner = empty(rows, width, dtype=x.dtype), empty(rows, width, dtype=torch.int32)
+    work = (len(arrays[1]) + rows) * width // SIMD_LANES
+    parallel(_max, rows, work, arrays, array(x), out.numpy(), winner.numpy(), ptr=arrays[0])
     return out, winner
 
 
 @float_kernel
 def _max_backward(
-    lo: int,
-    hi: int,
-    ptr: Array,
-    src: Array,
-    weight: Array,
-    x: Array,
-    grad: Array,
-    winner: Array,
-    grad_x: Array,
-    grad_weight: Array,
+    lo: int, hi: int, edges: Any, x: Array, grad: Array, winner: Array, out: tuple[Array, Array]
 ) -> None:
+    (ptr, src, weight, _), (grad_x, grad_weight) = edges, out
     parts, width = len(grad_weight), x.shape[1]
     for part in range(lo, hi):  # A part owns a band of channels, so no two write to one place.
         for i in range(len(ptr) - 1):
@@ -214,13 +205,13 @@ def _max_backward(
 
 
 def gather_max_backward(
-    ptr: Tensor, src: Tensor, weight: Tensor | None, x: Tensor, grad: Tensor, winner: Tensor
+    edges: Edges, x: Tensor, grad: Tensor, winner: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """The gradients of `gather_max` for `x`, and for `weight` if it requires one."""
+    """The gradients of `gather_max` for `x`, and for the weights if they require one."""
     parts = max(1, min(num_threads(), x.size(1) // 16))
-    wanted = weight is not None and weight.requires_grad
+    wanted = edges[2] is not None and edges[2].requires_grad
     grad_x = empty(*x.shape, dtype=x.dtype).zero_()
-    grad_weight = x.new_zeros(parts, len(src) if wanted else 0)
-    inputs = array(ptr), array(src), optional(weight, x), array(x), array(grad), array(winner)
-    parallel(_max_backward, parts, 4 * grad.numel(), *inputs, grad_x.numpy(), grad_weight.numpy())
+    grad_weight = x.new_zeros(parts, len(edges[1]) if wanted else 0)
+    inputs = _arrays(edges, x), array(x), array(grad), array(winner)
+    parallel(_max_backward, parts, 4 * grad.numel(), *inputs, (grad_x.numpy(), grad_weight.numpy()))
     return grad_x, grad_weight.sum(0) if wanted else None

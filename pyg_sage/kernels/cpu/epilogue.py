@@ -31,6 +31,7 @@ _AHEAD = 4  # Rows. The hardware does not look far enough ahead between bursts o
 #: `a`, `weight`, `add`, `weight_sum` and `biases`.
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor]
 _Flags = tuple[bool, bool, int, float, int]
+_Terms = tuple[Array, Array, _Flags]  #: `weight_sum`, `biases` and the steps, for both passes.
 
 
 class Steps(NamedTuple):
@@ -63,18 +64,9 @@ def _kept(key: np.uint32, column: int, threshold: int) -> bool:
 
 @float_kernel
 def forward_kernel(
-    lo: int,
-    hi: int,
-    z: Array,
-    add: Array,
-    weight_sum: Array,
-    biases: Array,
-    flags: _Flags,
-    first: int,
-    pre: Array,
-    out: Array,
+    lo: int, hi: int, z: Array, add: Array, terms: _Terms, first: int, pre: Array, out: Array
 ) -> None:
-    relu, normalize, threshold, gain, seed = flags
+    weight_sum, biases, (relu, normalize, threshold, gain, seed) = terms
     real, width = z.dtype.type, z.shape[1]
     zero, floor = real(0), real(0 if relu else -np.inf)
     row = np.empty(width, z.dtype)
@@ -109,7 +101,7 @@ def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, T
     shape, weight = (a.size(0), weight.size(0)), weight.contiguous()
     out = empty(*shape, dtype=a.dtype)
     pre = empty(*shape, dtype=a.dtype) if for_backward else None
-    terms = optional(add, a, 2), optional(weight_sum, a), array(biases), steps.flags()
+    terms = optional(add, a, 2), (optional(weight_sum, a), array(biases), steps.flags())
     outputs = optional(pre, a, 2), out.numpy()
     for rows, run in row_runs(a, weight.numel()):
         z = array(project(run, weight))
@@ -120,17 +112,9 @@ def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, T
 
 @float_kernel
 def backward_kernel(
-    lo: int,
-    hi: int,
-    grad: Array,
-    pre: Array,
-    weight_sum: Array,
-    biases: Array,
-    flags: _Flags,
-    first: int,
-    grad_z: Array,
+    lo: int, hi: int, grad: Array, pre: Array, terms: _Terms, first: int, grad_z: Array
 ) -> Array:
-    relu, normalize, threshold, gain, seed = flags
+    weight_sum, biases, (relu, normalize, threshold, gain, seed) = terms
     real, width = pre.dtype.type, pre.shape[1]
     zero, floor = real(0), real(0 if relu else -np.inf)
     row, flow = np.empty(width, pre.dtype), np.empty(width, pre.dtype)
@@ -174,7 +158,7 @@ def backward(
     grad_weight, sums = None, []
     if not grad.is_contiguous():
         grad = empty(*grad.shape, dtype=grad.dtype).copy_(grad)
-    terms = array(grad), array(saved), optional(weight_sum, a), array(biases), steps.flags()
+    terms = array(grad), array(saved), (optional(weight_sum, a), array(biases), steps.flags())
     back = weight.t().contiguous() if needs[0] and a.size(0) >= SHORT_RUN else weight.t()
     for rows, run in row_runs(a, weight.numel()):
         n, width = run.size(0), saved.size(1)

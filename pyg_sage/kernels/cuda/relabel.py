@@ -117,11 +117,8 @@ class RowTable:
         launch_over(assign_kernel, size, _SLOTS, *args, bound, size)
         edges, rows, fresh = sizes.tolist()
         if self.known is not None:
-            self.frontiers, self.nodes_per_hop, self.known = (
-                [self.frontiers[0][:rows]],
-                [rows],
-                None,
-            )
+            self.frontiers, self.nodes_per_hop = [self.frontiers[0][:rows]], [rows]
+            self.known = None
         self.frontiers.append(nodes[:fresh])
         self.nodes_per_hop.append(fresh)
         hop = Hop(sources[:edges], hop.targets[:edges], positions[:edges], count)

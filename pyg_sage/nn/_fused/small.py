@@ -32,8 +32,8 @@ class SmallLayer(torch.autograd.Function):
         a = np.empty((rows, matrix.size(1)), values.dtype)
         aggregate.gather_kernel(0, rows, edges, values, x.size(1), absent, values, a)
         z = F.linear(torch.from_numpy(a), matrix).numpy()
-        terms, out = (weight_sum, biases, steps.flags(), 0), np.empty_like(z)
-        epilogue.forward_kernel(0, rows, z, absent, *terms, z, out)
+        terms, out = (weight_sum, biases, steps.flags()), np.empty_like(z)
+        epilogue.forward_kernel(0, rows, z, absent, terms, 0, z, out)
         ctx.save_for_backward(*inputs)
         ctx.state = block, steps, edges, terms, a, z, neighbor, matrix
         return torch.from_numpy(out)
@@ -53,7 +53,7 @@ class SmallLayer(torch.autograd.Function):
             grad = grad * epilogue.dropout(x.new_ones(pre.shape), steps)
             return None, None, None, *differentiable_gradients(definition, inputs, grad)
         to_z = np.empty_like(pre)
-        sums = epilogue.backward_kernel(0, len(pre), array(grad), pre, *terms, to_z)
+        sums = epilogue.backward_kernel(0, len(pre), array(grad), pre, terms, 0, to_z)
         grad_z, grad_w_bias, grad_folded_bias, grad_bias = map(torch.from_numpy, (to_z, *sums))
         grad_x = None
         if ctx.needs_input_grad[3]:
