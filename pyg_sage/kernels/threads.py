@@ -89,13 +89,13 @@ def parallel(
     for worker in workers:
         next(worker)
     if _openmp:
-        resumed = map(list, workers)
         # Always the full team: OpenMP ends the threads that a smaller one leaves out.
-        _openmp(_Task(resumed.__next__), None, threads, 0)
-        list(resumed)  # Those left over, if the runtime gave fewer threads.
-    else:
+        _openmp(_Task(map(list, workers).__next__), None, threads, 0)
+    elif threading.main_thread().is_alive():  # Python closes the pool when that thread ends.
         with defer_interrupt():
             list(_executor.map(list, workers))
+    for worker in workers:  # Those that got no thread.
+        list(worker)
     if errors:
         raise errors[0]
     return results

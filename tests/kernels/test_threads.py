@@ -3,6 +3,8 @@ import ctypes
 import operator
 import runpy
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from pyg_sage import WeightedSAGEConv
 from pyg_sage.kernels import threads
 from pyg_sage.kernels.threads import defer_interrupt, parallel
+from tests.commands import ENVIRONMENT
 
 LARGE = 10**9
 OPENMP = threads._openmp
@@ -72,6 +75,17 @@ def test_the_switch_decides_whose_two_threads_run_at_once(value, monkeypatch, se
         return threading.current_thread().name.startswith("pyg_sage")
 
     assert runpy.run_path(threads.__file__)["parallel"](meet, 2, LARGE) == [value == "0"] * 2
+
+
+def test_the_python_pool_is_not_needed_once_the_main_thread_has_ended():
+    code = """
+import atexit, torch
+from pyg_sage.kernels.threads import parallel
+torch.set_num_threads(2)
+atexit.register(lambda: print(sum(parallel(lambda lo, hi: hi - lo, 100, 10**9))))
+"""
+    env = ENVIRONMENT | {"PYG_SAGE_OPENMP": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "100\n"
 
 
 @needs_openmp
