@@ -85,7 +85,7 @@ def _run(arguments: list[str]) -> None:
     model, notes = operation(**flags), [f"Wrote {out}"]
     if operation is tables.train:
         print(model.scores)
-        if model.ids is not None:
+        if model.model.positions is not None:
             notes.append("It knows nodes by their ids; with node features it could serve new ones")
         if flags["demo"]:
             out = shlex.quote(str(out))

@@ -23,6 +23,15 @@ def communities(nodes=300, classes=3, noise=2.0, seed=0):
     )
 
 
+def tastes(users=200, items=150, groups=5, each=12, seed=0):
+    """[2, E] users and items. A user picks mostly from one group, whose items differ in appeal."""
+    generator = torch.Generator().manual_seed(seed)
+    liked = torch.arange(users)[:, None] % groups == torch.arange(items) % groups
+    chance = (liked + 0.01) / (1 + torch.arange(items) // groups)
+    picks = torch.multinomial(chance, each, generator=generator)
+    return torch.stack([torch.arange(users).repeat_interleave(each), picks.flatten()])
+
+
 def same_weights(a, b):
     a, b = a.state_dict(), b.state_dict()
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)

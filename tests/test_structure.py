@@ -94,7 +94,7 @@ def test_a_public_name_has_an_example(name):
     value = PUBLIC[name]
     assert ">>> " in (value.__doc__ or "")
     for method, function in inspect.getmembers(value, inspect.isroutine):
-        ours = (getattr(function, "__module__", None) or "").startswith("pyg_sage")
+        ours = getattr(function, "__module__", None) in MODULES
         if ours and not method.startswith("_"):
             assert inspect.getdoc(function), f"{method} has no docstring"
             if f".{method}(" in DOCS:

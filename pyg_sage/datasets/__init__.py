@@ -2,7 +2,7 @@
 
 from pyg_sage.datasets.cora import CLASS_NAMES, cora, paper_ids
 from pyg_sage.datasets.facebook import facebook
-from pyg_sage.datasets.links import LinkData, Pairs
+from pyg_sage.datasets.links import LinkData, Pairs, two_sided
 from pyg_sage.datasets.minesweeper import minesweeper
 from pyg_sage.datasets.ogb import ogb_evaluator, ogb_links, ogb_nodes, ogb_version
 from pyg_sage.datasets.planetoid import planetoid
@@ -27,5 +27,6 @@ __all__ = [
     "random_split",
     "split_edges",
     "synthetic_graph",
+    "two_sided",
     "write_store",
 ]

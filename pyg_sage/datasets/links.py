@@ -1,4 +1,4 @@
-"""A graph split for link prediction."""
+"""Graphs for link prediction: one of users and items, and one that is split."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pyg_sage.graph import check_ids
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
     """Held-out edges and the non-edges that they are ranked against. Ids are int64.
 
-    Exactly one of `neg` and `neg_dst` is given.
+    Without `neg` or `neg_dst`, they are ranked among all candidates, as by Recall@20.
 
     Example:
         >>> valid = Pairs(pos=torch.tensor([[0], [2]]), neg=torch.tensor([[0, 1], [3, 3]]))
@@ -22,8 +24,8 @@ class Pairs:
     neg_dst: Tensor | None = None  #: [P, K] other destinations for each positive's source.
 
     def __post_init__(self) -> None:
-        if (self.neg is None) == (self.neg_dst is None):
-            raise ValueError("Pairs takes either neg or neg_dst")
+        if self.neg is not None and self.neg_dst is not None:
+            raise ValueError("Pairs takes either neg or neg_dst, not both")
         for name, ids in vars(self).items():
             _check(name, ids)
         if self.neg_dst is not None and self.neg_dst.shape[:-1] != self.pos.shape[1:]:
@@ -48,6 +50,56 @@ class LinkData:
 
     def __post_init__(self) -> None:
         _check("train", self.train)
+
+
+def two_sided(
+    pairs: Tensor,
+    num_users: int | None = None,
+    num_items: int | None = None,
+    *,
+    user_x: Tensor | None = None,
+    item_x: Tensor | None = None,
+    edge_weight: Tensor | None = None,
+    edge_time: Tensor | None = None,
+) -> Data:
+    """A graph of users and items, whose ids each count from 0. Item i is node `num_users + i`.
+
+    Args:
+        pairs: [2, E] user and item ids.
+        num_users, num_items: By default the rows of the features, or else the largest id plus 1.
+        user_x, item_x: Dense features. Each side gets columns of its own in `x`.
+        edge_weight, edge_time: [E].
+
+    Returns:
+        The graph with edges both ways, and `side`.
+
+    Example:
+        >>> two_sided(torch.tensor([[0, 1, 1], [0, 0, 1]])).side.tolist()
+        [False, False, True, True]
+    """
+    _check("pairs", pairs)
+    sizes, parts = [], []
+    for name, ids, size, x in zip(
+        ("user", "item"), pairs, (num_users, num_items), (user_x, item_x), strict=True
+    ):
+        if size is None:
+            size = len(x) if x is not None else int(ids.max()) + 1 if len(ids) else 0
+        check_ids(ids, size, f"the {name}s of pairs")
+        if x is not None and (x.dim() != 2 or len(x) != size):
+            raise ValueError(f"{name}_x must have shape [{size}, F], not {list(x.shape)}")
+        sizes.append(size)
+        parts.append(torch.empty(size, 0, device=pairs.device) if x is None else x.to_dense())
+    edges = torch.stack([pairs[0], pairs[1] + sizes[0]]).long()
+    data = Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=sum(sizes))
+    data.side = torch.arange(sum(sizes), device=pairs.device) >= sizes[0]
+    if user_x is not None or item_x is not None:
+        data.x = torch.block_diag(*parts)
+    for name, values in ("edge_weight", edge_weight), ("edge_time", edge_time):
+        if values is not None:
+            if values.shape != pairs.shape[1:]:
+                raise ValueError(f"{name} must have shape [{pairs.size(1)}], not {values.shape}")
+            data[name] = values.repeat(2)
+    return data
 
 
 def _check(name: str, ids: Tensor | None) -> None:

@@ -41,7 +41,7 @@ def ogb_metric(name: str) -> Metric:
 
 
 def ogb_experiment(name: str, recipes: Mapping[str, Settings]) -> Experiment:
-    """The recipes on "ogbn-arxiv", "ogbn-products", "ogbl-collab" or "ogbl-citation2"."""
+    """The recipes on a dataset of `ogb_nodes` or `ogb_links`."""
     load, method = (ogb_nodes, classify) if name.startswith("ogbn") else (ogb_links, predict_links)
 
     def source(flags: OgbFlags) -> Source:

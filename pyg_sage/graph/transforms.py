@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.graph.csr import CompressedData, Graph
-from pyg_sage.graph.pair_keys import contains, distinct, pack
+from pyg_sage.graph.pair_keys import contains, distinct, pack, unpack
 
 
 def among(pairs: Tensor, others: Tensor) -> Tensor:
@@ -41,9 +41,38 @@ def with_reverses(data: CompressedData) -> CompressedData:
 
 def without_edges(data: CompressedData, pairs: Tensor) -> CompressedData:
     """Removes every edge that is among the [2, P] `pairs`."""
+    return only_edges(data, ~among(data.adjacency.edge_index(), pairs))
+
+
+def with_pairs(data: CompressedData, pairs: Tensor) -> CompressedData:
+    """Adds the [2, P] `pairs` as edges of the median weight; both ways, in an undirected graph."""
     edges, weight = data.adjacency.edge_index(), data.get("edge_weight")
-    kept = ~among(edges, pairs)
-    return _with_edges(data, edges[:, kept], None if weight is None else weight[kept])
+    pairs = pairs.to(edges)
+    if data.adjacency.edge_stats().symmetric:
+        pairs = unpack(distinct(pack(*torch.cat([pairs, pairs.flip(0)], 1).cpu().numpy()))).to(
+            edges
+        )
+    if weight is not None:
+        weight = torch.cat([weight, weight.median().expand(pairs.size(1))])
+    return _with_edges(data, torch.cat([edges, pairs], 1), weight)
+
+
+def only_edges(data: CompressedData, kept: Tensor) -> CompressedData:
+    """Keeps the edges that the mask marks."""
+    weight = data.get("edge_weight")
+    edges = data.adjacency.edge_index()[:, kept]
+    return _with_edges(data, edges, None if weight is None else weight[kept])
+
+
+def degree_normalized(data: CompressedData) -> CompressedData:
+    """Divides each weight by the roots of its source's out-degree and its target's in-degree."""
+    out, ends = copy.copy(data), data.adjacency.edge_index()
+    weight = data.get("edge_weight", torch.ones(data.num_edges, device=ends.device))
+    out.edge_weight = weight.clone()
+    for end in ends:
+        degree = weight.new_zeros(data.num_nodes).index_add_(0, end, weight.abs())
+        out.edge_weight *= degree.masked_fill_(degree == 0, 1).rsqrt_()[end]
+    return out
 
 
 def _with_edges(data: CompressedData, edges: Tensor, weight: Tensor | None) -> CompressedData:

@@ -18,6 +18,7 @@ from pyg_sage.graph.block import Block, edge_list, edge_weights
 from pyg_sage.graph.sparse import dense_or_csr, is_csr, to_dense
 from pyg_sage.nn._fused.dense import finish
 from pyg_sage.nn._fused.layer import FusedLayer, stock_test
+from pyg_sage.nn._fused.light import AddRoot, LightLayer
 
 Activation = str | Callable[[Tensor], Tensor] | None
 
@@ -44,6 +45,9 @@ class WeightedSAGEConv(MessagePassing):
             paper's pooling aggregator.
         normalize: Whether to divide each row by its length.
         bias: Whether to add the last bias. Q and W always have their own.
+        project: If False, the layer has no Q and no W, as in LightGCN: z_i is
+            `act(n_i + root_scale · x_i) + bias`. It takes a mean or a sum, and keeps the width.
+        root_scale: That fixed weight of a node's own row.
         aggr_kwargs: The arguments of an aggregation that is given by name.
         flow, node_dim, decomposed_layers: As in `MessagePassing`.
 
@@ -64,6 +68,8 @@ class WeightedSAGEConv(MessagePassing):
         normalize: bool = True,
         bias: bool = True,
         *,
+        project: bool = True,
+        root_scale: float = 1.0,
         aggr_kwargs: dict[str, Any] | None = None,
         flow: str = "source_to_target",
         node_dim: int = -2,
@@ -81,8 +87,20 @@ class WeightedSAGEConv(MessagePassing):
 
         source, root = in_channels if isinstance(in_channels, tuple | list) else (in_channels,) * 2
         self.aggr_channels = self._aggregated_width()
-        self.Q = _linear(source, out_channels)
-        self.W = _linear(self.aggr_channels + root if root > 0 else -1, out_channels)
+        self.project = project
+        if project:
+            if root_scale != 1:
+                raise ValueError("root_scale needs project=False: otherwise W learns that weight")
+            self.Q = _linear(source, out_channels)
+            self.W = _linear(self.aggr_channels + root if root > 0 else -1, out_channels)
+        else:
+            if {source, root} - {out_channels, -1}:
+                raise ValueError(
+                    f"project=False keeps the width: {in_channels} is not {out_channels}"
+                )
+            if self.reduce not in ("mean", "sum") or q_act is not None:
+                raise ValueError("project=False takes aggr='mean' or 'sum', and no q_act")
+            self.Q, self.W = torch.nn.Identity(), AddRoot(root_scale)
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -170,7 +188,8 @@ class WeightedSAGEConv(MessagePassing):
         elif size is not None:
             stated: int | None = size[1] if self.flow == "source_to_target" else size[0]
             shape[-2] = shape[-2] if stated is None else stated
-        shape[-1] = self.W.weight.size(1) - self.aggr_channels
+        if self.project:
+            shape[-1] = self.W.weight.size(1) - self.aggr_channels
         return torch.zeros(shape, dtype=x_src.dtype, device=x_src.device)
 
     def _check(self, x_src: Tensor, x_dst: Tensor, edges: Any, size: Size) -> None:
@@ -240,7 +259,7 @@ _STEPS = {
     name: getattr(WeightedSAGEConv, name) for name in ("message", "aggregate", "update", "finish")
 }
 _is_linear, _is_reduction = stock_test(Linear), stock_test(*_REDUCTIONS)
-_is_conv = stock_test(WeightedSAGEConv)
+_is_conv, _is_fixed = stock_test(WeightedSAGEConv), stock_test(torch.nn.Identity, AddRoot)
 _ORDINARY = {torch.nn.Parameter, torch.nn.UninitializedParameter, Tensor}
 
 
@@ -251,7 +270,9 @@ def can_fuse(conv: Any) -> bool:
     for name, stock in _STEPS.items():
         if getattr(getattr(conv, name), "__func__", None) is not stock:
             return False
-    for part in conv.Q, conv.W:
+    if not conv.project and not (_is_fixed(conv.Q) and _is_fixed(conv.W) and conv.q_act is None):
+        return False
+    for part in (conv.Q, conv.W) if conv.project else ():
         if not _is_linear(part) or type(part.bias) not in _ORDINARY:
             return False
         if type(weight := part.weight) not in _ORDINARY or weight.is_meta:
@@ -293,6 +314,8 @@ def _one_layout(x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
 
 def materialize(conv: Any, src_width: int, dst_width: int) -> None:
     """Gives lazy weights their shapes, or checks the shapes that they have."""
+    if not conv.project and (widths := {src_width, dst_width} - {conv.out_channels}):
+        raise ValueError(f"x has {widths.pop()} columns, but the layer takes {conv.out_channels}")
     for part, own, width in (conv.Q, 0, src_width), (conv.W, conv.aggr_channels, dst_width):
         if type(part) is not Linear:
             continue
@@ -302,7 +325,7 @@ def materialize(conv: Any, src_width: int, dst_width: int) -> None:
             raise ValueError(f"x has {width} columns, but the layer takes {weight.size(1) - own}")
 
 
-def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedLayer:
+def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedLayer | LightLayer:
     """The conv's plan for these inputs, once it is clear that its kernels can read them."""
     materialize(conv, x_src.size(1), x_dst.size(1))
     like = conv.W.weight
@@ -314,7 +337,7 @@ def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedL
     for name, part in ("edge_index", block.graph.src), ("edge_weight", block.weight):
         if part is not None and part.device != like.device:
             raise ValueError(f"{name} is on {part.device}, but x is on {like.device}")
-    return FusedLayer(conv, x_src, block, at_once=x_dst is x_src)
+    return FusedLayer(conv, x_src, block, x_dst is x_src) if conv.project else LightLayer(conv)
 
 
 def _activation(act: Activation) -> Any:

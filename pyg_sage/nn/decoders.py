@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-_CHUNK_VALUES = 1 << 20
-
 
 class Decoder(torch.nn.Module, ABC):
     """A model's decoder is trained, averaged and saved with its network."""
@@ -15,29 +13,62 @@ class Decoder(torch.nn.Module, ABC):
     def forward(self, src: Tensor, dst: Tensor) -> Tensor:
         """Scores [..., D] sources against [..., D] destinations, whose shapes broadcast."""
 
-    def pairwise(self, src: Tensor, dst: Tensor, out: Tensor | None = None) -> Tensor:
+    def pairwise(self, src: Tensor, dst: Tensor) -> Tensor:
         """The [n, m] scores of each of [n, D] sources against each of [m, D] destinations."""
-        scores = self(src[:, None], dst[None])
-        return scores if out is None else out.copy_(scores)
-
-    @torch.no_grad()
-    def score_ids(self, z: Tensor, src: Tensor, dst: Tensor) -> Tensor:
-        """The scores of [P] source ids against [P, K] destination ids, in bounded memory."""
-        budget = _CHUNK_VALUES * (1 if z.is_cpu else 128)
-        step = max(1, budget // (dst.size(1) * z.size(1)))
-        out = z.new_empty(dst.shape)
-        for start in range(0, len(src), step):
-            a, b = (ids[start : start + step].to(z.device) for ids in (src, dst))
-            rows = z.index_select(0, b.flatten()).view(*b.shape, -1)
-            out[start : start + step] = self(z[a, None], rows)
-        return out
+        return self(src[:, None], dst[None])
 
 
 class DotDecoder(Decoder):
-    """The dot product."""
+    """The dot product. Being linear in the destination, it scores a sum of them at once."""
+
+    def query(self, src: Tensor) -> Tensor:
+        """The vectors whose dot products with the destinations are the scores."""
+        return src
 
     def forward(self, src: Tensor, dst: Tensor) -> Tensor:
-        return (src * dst).sum(-1)
+        return (self.query(src) * dst).sum(-1)
 
-    def pairwise(self, src: Tensor, dst: Tensor, out: Tensor | None = None) -> Tensor:
-        return torch.mm(src, dst.t(), out=out)
+    def pairwise(self, src: Tensor, dst: Tensor) -> Tensor:
+        return self.query(src) @ dst.t()
+
+
+class DistMultDecoder(DotDecoder):
+    """A dot product with a learned weight for each channel.
+
+    Half of the weights start negative, so that a score can also be high between unlike nodes.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(1 - 2.0 * (torch.arange(channels) % 2))
+
+    def query(self, src: Tensor) -> Tensor:
+        return src * self.weight
+
+
+class MLPDecoder(Decoder):
+    """The dot product, plus a hidden layer on the product of the two ends."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.mlp = _mlp(channels, channels, 1)
+
+    def forward(self, src: Tensor, dst: Tensor) -> Tensor:
+        product = src * dst
+        return product.sum(-1) + self.mlp(product)[..., 0]
+
+
+class LabelDecoder(Decoder):
+    """Several outputs a pair, from a hidden layer that tells the source from the destination."""
+
+    def __init__(self, channels: int, outputs: int) -> None:
+        super().__init__()
+        self.mlp = _mlp(3 * channels, channels, outputs)
+
+    def forward(self, src: Tensor, dst: Tensor) -> Tensor:
+        return self.mlp(torch.cat(torch.broadcast_tensors(src, dst, src * dst), -1))
+
+
+def _mlp(inputs: int, hidden: int, outputs: int) -> torch.nn.Module:
+    layers = torch.nn.Linear(inputs, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, outputs)
+    return torch.nn.Sequential(*layers)

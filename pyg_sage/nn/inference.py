@@ -16,6 +16,7 @@ from pyg_sage.graph.sparse import dense_or_csr, take_rows
 from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.layer import FusedLayer, pads
+from pyg_sage.nn._fused.light import LightLayer
 from pyg_sage.nn.conv import WeightedSAGEConv, can_bypass, materialize
 
 _CPU_CHUNK_VALUES = 1 << 21  # Small enough to stay in cache and in the allocator's free lists.
@@ -115,7 +116,9 @@ class _Layer:
         parameter = next(conv.parameters())
         self.device, self.dtype = parameter.device, parameter.dtype
         #: None for a conv that is hooked or overridden, which is called on each chunk instead.
-        self.fused = FusedLayer(conv, like, whole) if can_bypass(conv) else None
+        self.fused: Any = None
+        if can_bypass(conv):
+            self.fused = FusedLayer(conv, like, whole) if conv.project else LightLayer(conv)
         #: What is applied to each chunk before it is stored, and the width that this leaves.
         self.head: Callable[[Tensor], Tensor] | None = None
         self.out_width: int = conv.out_channels

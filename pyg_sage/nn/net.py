@@ -72,8 +72,9 @@ class SAGENet(torch.nn.Module):
         residual: Whether each such conv after the first adds its input to its output.
         act: The convs' activation.
         last_act: Whether the last conv has the activation too.
-        aggr, q_act, normalize, bias, aggr_kwargs, flow, node_dim, decomposed_layers: As in
-            `WeightedSAGEConv`.
+        project: If False, the convs have no Q and no W, and only the last one normalises.
+        aggr, q_act, normalize, bias, root_scale, aggr_kwargs, flow, node_dim, decomposed_layers:
+            As in `WeightedSAGEConv`.
 
     Example:
         >>> model = SAGENet(16, 32, num_layers=2, out_channels=7, dropout=0.5)
@@ -100,6 +101,8 @@ class SAGENet(torch.nn.Module):
         q_act: Activation = None,
         normalize: bool = True,
         bias: bool = True,
+        project: bool = True,
+        root_scale: float = 1.0,
         aggr_kwargs: dict[str, Any] | None = None,
         flow: str = "source_to_target",
         node_dim: int = -2,
@@ -131,12 +134,14 @@ class SAGENet(torch.nn.Module):
         acts = [act] * (num_layers - 1) + [act if last_act else None]
         options: dict[str, Any] = dict(aggr=aggr, q_act=q_act, normalize=normalize, bias=bias)
         options |= dict(aggr_kwargs=aggr_kwargs, flow=flow, node_dim=node_dim)
-        options |= dict(decomposed_layers=decomposed_layers)
+        options |= dict(decomposed_layers=decomposed_layers, project=project, root_scale=root_scale)
         self.convs = torch.nn.ModuleList(
             # Copies, so that layers do not share a learnable activation or aggregation.
             WeightedSAGEConv(*pair, act=deepcopy(layer_act), **deepcopy(options))
             for pair, layer_act in zip(pairwise(widths), acts, strict=True)
         )
+        for conv in () if project else self.convs[:-1]:
+            conv.normalize = False  # type: ignore[assignment]
         #: How many convs feed another layer, and so get a norm, a residual and dropout.
         self.num_inner = num_layers if has_head else num_layers - 1
         self.norms = torch.nn.ModuleList(

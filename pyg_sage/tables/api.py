@@ -30,7 +30,7 @@ _TABLES = """edges: The edge list: CSV, TSV or Parquet. In Python, also a pandas
         quiet: Show no progress and no notes."""
 _SERVING = f"""model: The folder that train wrote. In Python, also what it returned.
         out: The file to write: .parquet, .csv, .tsv, .csv.gz or .tsv.gz.
-        same_ids: For a model without features: these are other edges between the same nodes.
+        same_ids: For a model that knows nodes by their ids: these ids name the same nodes.
         {_TABLES}"""
 
 

@@ -1,7 +1,7 @@
 """A model of tables, and the folder that holds it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,13 +30,20 @@ class Scores:
     model: dict[str, float]
     baseline: dict[str, float]
     count: dict[str, int]
+    others: dict[str, dict[str, float]] = field(default_factory=dict)  #: Further baselines.
 
     def __str__(self) -> str:
-        return "\n".join(
-            f"{part} {self.metric}: {score:.2%} on {self.count[part]:,} held-out {self.unit} "
-            f"({self.baseline_name}: {self.baseline[part]:.2%})"
-            for part, score in self.model.items()
-        )
+        lines, baselines = [], {self.baseline_name: self.baseline, **self.others}
+        for part, score in self.model.items():
+            rivals = "; ".join(f"{name}: {found[part]:.2%}" for name, found in baselines.items())
+            lines.append(
+                f"{part} {self.metric}: {score:.2%} on {self.count[part]:,} held-out {self.unit} "
+                f"({rivals})"
+            )
+        for name, found in baselines.items():
+            if lost := [part for part, score in self.model.items() if score < found[part]]:
+                lines.append(f"The model loses to {name} on {' and '.join(lost)}.")
+        return "\n".join(lines)
 
 
 @dataclass(eq=False, repr=False)

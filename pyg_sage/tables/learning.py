@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import torch
 from torch_geometric.data import Data
 
 from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, random_split, split_edges
 from pyg_sage.graph import Graph
+from pyg_sage.graph.sides import MIN_SIDE
 from pyg_sage.tables.building.loading import TableGraph, read_graph
 from pyg_sage.tables.errors import OptionError, TableError, show, show_all
 from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder
@@ -20,6 +23,8 @@ from pyg_sage.training import Execution, Report, Settings, defaults, train_links
 from pyg_sage.training.model.graphs import compress, fingerprint
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
+
+_PARTS = ("validation", "test")
 
 
 def train(declared: Declaration, run: Run, demo: bool) -> TableModel:
@@ -81,25 +86,36 @@ def _on_labels(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
     arguments = _arguments(lambda: defaults.for_nodes(compress(data), labels), graph, run)
     report = train_nodes(data, **arguments)
     logits = data.y[train].bincount(minlength=count).log1p()
-    parts = [(logits.expand(len(y), -1), y) for y in (data.y[valid], data.y[test]) if len(y)]
-    return report, _scores(report, "majority class", "nodes", parts), data
+    held = {
+        part: data.y[mask] for part, mask in zip(_PARTS, (valid, test), strict=True) if mask.any()
+    }
+    score = report.metrics[0].score
+    majority = {part: float(score(logits.expand(len(y), -1), y)) for part, y in held.items()}
+    counts = [len(y) for y in held.values()]
+    return report, _scores(report, "nodes", counts, {"majority class": majority}), data
 
 
 def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
-    """The baseline scores a pair by its source's out-degree times its target's in-degree."""
-    directed = graph.schema.directed
-    held_out = min(0.05, 100_000 / (graph.data.num_edges / (1 if directed else 2)))
+    """A model that knows nodes by their ids is trained again on all edges, once it is scored."""
+    directed, data = graph.schema.directed, graph.data
+    if graph.schema.two_sided and np.bincount(graph.sides, minlength=3)[1:3].min() >= MIN_SIDE:
+        data.side = torch.from_numpy(graph.sides == 2)
+    held_out = min(0.05, 100_000 / (data.num_edges / (1 if directed else 2)))
     try:
-        links = split_edges(graph.data, held_out, held_out, run.seed, undirected=not directed)
+        links = split_edges(data, 0.1, 0.1, run.seed, by="user") if "side" in data else None
+        if links is None or links.valid.pos.size(1) == 0:
+            links = split_edges(data, held_out, held_out, run.seed, undirected=not directed)
     except ValueError as error:
         raise TableError(f"{graph.edge_name}: {error}") from None
     _announce(graph, run, "Learning from the links, without labels")
-    arguments = _arguments(lambda: defaults.for_links(compress(links.data)), graph, run)
-    report = train_links(links, **arguments)
-    sent, received = (end.bincount(minlength=len(graph.ids)) for end in links.data.edge_index)
-    pairs: Any = [(part.pos, part.neg) for part in (links.valid, links.test)]
-    parts = [[(sent[a] * received[b]).double() for a, b in both] for both in pairs]
-    return report, _scores(report, "degree product", "links", parts), links.data
+    usual = defaults.for_links(compress(links.data))
+    refit = data if any(settings.id_embeddings for settings in usual) else False
+    report = train_links(links, refit=refit, **_arguments(lambda: usual, graph, run))
+    baselines = {name: _by_part(scores) for name, scores in report.best.baselines.items()}
+    counts = [part.pos.size(1) for part in (links.valid, links.test)]
+    name = "popularity" if "side" in data else "degree product"
+    scores = _scores(report, "links", counts, {name: baselines.pop("popularity"), **baselines})
+    return report, scores, links.data
 
 
 def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run) -> dict[str, Any]:
@@ -112,16 +128,21 @@ def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run)
     return {"settings": settings, "first_seed": run.seed, "execution": execution}
 
 
-def _scores(report: Report, baseline: str, unit: str, parts: list) -> Scores:
-    """The model's scores beside a baseline's. `parts` has the metric's arguments for the latter."""
-    metric = report.metrics[0]
-    name = metric.name.replace("roc_auc", "ROC-AUC").replace("_f1", "-F1").replace("_", " ")
-    scores = Scores(name, baseline, unit, {}, {}, {})
-    records = {"validation": report.best.valid, "test": report.best.test}
-    for (part, record), output in zip(records.items(), parts, strict=False):
-        scores.model[part], scores.count[part] = record[metric.name], len(output[0])
-        scores.baseline[part] = float(metric.score(*output))
-    return scores
+def _by_part(scores: dict[str, float]) -> dict[str, float]:
+    return {"validation" if part == "valid" else part: score for part, score in scores.items()}
+
+
+def _scores(
+    report: Report, unit: str, counts: list[int], baselines: dict[str, dict[str, float]]
+) -> Scores:
+    """The model's scores beside the baselines'."""
+    name = report.metric.replace("roc_auc", "ROC-AUC").replace("_f1", "-F1").replace("_", " ")
+    model = dict(zip(_PARTS, report.valid + report.test, strict=False))
+    first, *others = baselines
+    count = dict(zip(model, counts, strict=False))
+    return Scores(
+        name, first, unit, model, baselines[first], count, {k: baselines[k] for k in others}
+    )
 
 
 def _announce(graph: TableGraph, run: Run, task: str) -> None:

@@ -11,9 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pyg_sage.files import PathLike
-from pyg_sage.graph import Graph
-from pyg_sage.nn.decoders import DotDecoder
-from pyg_sage.nn.ranking import best_links
+from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.tables.building.loading import apply_schema
 from pyg_sage.tables.errors import OptionError, TableError, show
 from pyg_sage.tables.folder import IDS_FILE, TableModel
@@ -21,6 +19,7 @@ from pyg_sage.tables.io.writing import check_file, check_place, write_table
 from pyg_sage.tables.options import Declaration, Run, as_strings
 from pyg_sage.tables.values import TEXT, positions
 from pyg_sage.training.model.graphs import fingerprint
+from pyg_sage.training.model.links import Links
 from pyg_sage.training.world import World
 
 MAX_PAIRS = 500_000**2  #: The most pairs that `recommend` scores,
@@ -42,30 +41,36 @@ class Request:
             check_file(run.out, run.force)
         self.model, self.schema, self.run = saved.model, saved.schema, run
         self.device = World.join(run.device).device
-        self.model.net.to(self.device)
+        self.model.run_on(self.device)
         self.graph = apply_schema(saved.schema, declared)
         self.rows = None if saved.ids is None else self._rows(saved.ids, same_ids)
 
     def _rows(self, known: pa.Array, same_ids: bool) -> Tensor:
         """Each node's row in the model's per-node state."""
         graph, size = self.graph, len(known)
-        found = positions(graph.ids.cast(TEXT), known)
-        if len(unseen := np.flatnonzero(found < 0)):
-            linked = graph.sides[unseen[0]]
+        rows = torch.tensor(positions(graph.ids.cast(TEXT), known), dtype=torch.long)
+        unseen = (rows < 0).nonzero()[:, 0].tolist()
+        if unseen and self.model.positions is not None:
             raise TableError(
-                f"{graph.edge_name if linked else graph.node_name}: the model cannot serve unseen "
-                f"nodes, such as {show(graph.ids[int(unseen[0])])} ({len(unseen):,} in all), as it "
-                "knows nodes only by their ids; train again on this graph, or with node features"
+                f"{graph.edge_name if graph.sides[unseen[0]] else graph.node_name}: the model "
+                f"cannot serve unseen nodes, such as {show(graph.ids[unseen[0]])} ({len(unseen):,} "
+                "in all), as it knows nodes only by their place in its graph; train again on this "
+                "one, or with node features"
             )
-        rows = torch.tensor(found, dtype=torch.long)
-        if not same_ids:
-            renumbered = Graph.from_edges(rows[graph.data.edge_index], size, size)
-            if fingerprint(renumbered) not in self.model.shape.graphs:
-                raise TableError(
-                    f"{graph.edge_name}: is not the graph that the model was trained on, and the "
-                    "model knows nodes only by their ids; pass --same-ids if these are the same"
-                )
-        return rows
+        edges = rows[graph.data.edge_index]
+        among_known = Graph.from_edges(edges[:, (edges >= 0).all(0)], size, size)
+        if same_ids or fingerprint(among_known) in self.model.shape.graphs:
+            if unseen:
+                graph.notes.append(f"{len(unseen):,} ids are new, and are served from their links")
+            return rows
+        other = f"{graph.edge_name}: is not the graph that the model was trained on"
+        if not self.model.serves_other_graphs:
+            raise TableError(
+                f"{other}, and the model knows nodes only by their ids; pass --same-ids if these "
+                "are the same"
+            )
+        graph.notes.append(f"{other}, so only features are used; --same-ids would use the ids too")
+        return torch.full_like(rows, -1)
 
     def embed(self) -> pd.DataFrame | None:
         z = self.model.embed(self.graph.data, ids=self.rows).numpy()
@@ -95,18 +100,20 @@ class Request:
                 "give the output of embed to a nearest-neighbour index"
             )
         z = self.model.embed(graph.data, ids=self.rows).to(self.device)
-        known = Graph.from_edges(graph.data.edge_index.flip(0), size, size)
-        decoder = self.model.decoder or DotDecoder()
         two_sided = self.schema.two_sided and graph.sides.max() < 3
         sides = torch.from_numpy(graph.sides) if two_sided else None
+        links = Links(CompressedData(adjacency=Graph.of(graph.data), num_nodes=size))
+        if sides is not None and self.model.shape.two_sided:
+            links = Links(links.data.update({"side": sides == 2}))
+        scorer = self.model.scorer(z, links)
+        kinds = torch.zeros(size, dtype=torch.int8) if sides is None else sides
         if two_sided:
             graph.notes.append("No id is both a source and a target: each gets the other kind only")
         if self.schema.classes:
             graph.notes.append("A classifier ranks by likeness of class; train without --label")
 
         def chunk(part: Tensor) -> pa.Table:
-            blocks = zip(*best_links(decoder, z, known, part, top, sides), strict=True)
-            _, targets, scores = (torch.cat(block).numpy() for block in blocks)
+            targets, scores = map(Tensor.numpy, links.best(scorer, part, min(top, size), kinds))
             row, rank = np.nonzero(~np.isneginf(scores))
             source, target = graph.ids.take(part.numpy()[row]), graph.ids.take(targets[row, rank])
             columns = [source, target, rank + 1, scores[row, rank]]

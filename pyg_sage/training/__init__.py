@@ -10,7 +10,7 @@ from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution, Settings
 
 if TYPE_CHECKING:
-    from pyg_sage.training.train import train_links, train_nodes
+    from pyg_sage.training.train import train_edges, train_links, train_nodes
 
 __all__ = [
     "Execution",
@@ -20,9 +20,12 @@ __all__ = [
     "Settings",
     "load_model",
     "save_model",
+    "train_edges",
     "train_links",
     "train_nodes",
 ]
 # Serving a model does without the training loop.
-__getattr__ = exports(__name__, {"train_links": "train", "train_nodes": "train"})
+__getattr__ = exports(
+    __name__, dict.fromkeys(["train_edges", "train_links", "train_nodes"], "train")
+)
 __dir__ = __all__.copy

@@ -15,6 +15,7 @@ from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.links import pairs_a_step
 from pyg_sage.training.tasks.nodes import PSEUDO_LABEL_UPDATES
+from pyg_sage.training.tasks.pair_labels import PairLabels
 from pyg_sage.training.tasks.task import steps_an_epoch
 
 _SEARCH_UP_TO = 2_000_000  # Nodes and edges together.
@@ -128,8 +129,37 @@ def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
     return [_lasting(s, 250, train, min_epochs=10) for s in candidates]
 
 
+def _recommenders(data: CompressedData) -> list[Settings]:
+    base = replace(
+        _inputs(data) if "x" in data else Settings(),
+        reverse_edges=not data.adjacency.edge_stats().symmetric,
+        id_embeddings=True,
+        id_dropout=0.2,
+        project=False,
+        degree_norm=True,
+        fanouts=(-1, -1, -1),
+        hidden=64,
+        aggr="sum",
+        act="none",
+        dropout=0.0,
+        loss="multinomial",
+        popularity=True,
+        temperature=0.12,
+        negatives=1024,
+        exclude="none",
+        batch_size=2**31,
+        epochs=60,
+        eval_every=20,
+        lr=0.1,
+        schedule="cosine",
+    )
+    return [replace(base, temperature=t) for t in (0.12, 0.2, 0.5)]
+
+
 def for_links(data: CompressedData) -> list[Settings]:
-    """The settings for learning without labels."""
+    """The candidates for learning without labels."""
+    if "side" in data:
+        return _recommenders(data)
     settings = replace(
         _inputs(data),
         reverse_edges=not data.adjacency.edge_stats().symmetric,
@@ -147,3 +177,23 @@ def for_links(data: CompressedData) -> list[Settings]:
     )
     steps = min(3000, max(100, data.num_edges // 1000))
     return [_lasting(settings, steps, data.num_edges, min_epochs=4)]
+
+
+def for_edges(data: CompressedData, labels: PairLabels) -> list[Settings]:
+    """The candidates for classes or numbers on pairs."""
+    base = replace(
+        _inputs(data) if "x" in data else Settings(),
+        reverse_edges=not data.adjacency.edge_stats().symmetric,
+        label_inputs=True,
+        fanouts=(10, 10),
+        hidden=64,
+        act="elu",
+        normalize=False,
+        dropout=0.1,
+        batch_size=4096,
+        max_steps=100,
+        lr=0.003,
+        weight_decay=1e-4,
+        patience=10,
+    )
+    return [_lasting(base, 400, labels.fold_size, min_epochs=20)]

@@ -1,5 +1,6 @@
 """Scores of predictions. Each takes CPU tensors."""
 
+import re
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,9 +18,12 @@ class Metric:
         name: Its name in reports.
         score: For nodes, `score(logits, labels)`. For links, `score(positives, negatives)` takes
             the pairs' scores: [P], and [M] or, where each positive has its own negatives, [P, K].
+            With `top`, `score(hits, counts)` takes [U, top], whether each of a source's best
+            candidates is a held-out link, and [U], how many of those it has.
         min_negatives: With fewer, a link metric means nothing and is left out.
         maximize: Whether higher is better.
         percent: Whether it is a fraction, shown in percent.
+        top: For a link metric over all candidates, how many of the best it looks at.
 
     Example:
         >>> log_loss = Metric(
@@ -34,6 +38,7 @@ class Metric:
     min_negatives: int = 1
     maximize: bool = True
     percent: bool = True
+    top: int = 0
 
     def merit(self, score: float) -> float:
         """The score, signed so that higher is better."""
@@ -115,6 +120,42 @@ def hits_at(k: int) -> Metric:
     return Metric(f"hits@{k}", score, k)
 
 
+def _mrr(positives: Tensor, negatives: Tensor) -> float:
+    """The mean reciprocal rank among the negatives. A tie counts half, as in OGB."""
+    ranked = negatives.sort(-1).values
+    found = positives.contiguous() if ranked.dim() == 1 else positives[:, None].contiguous()
+    below, not_above = (torch.searchsorted(ranked, found, right=right) for right in (False, True))
+    return float((1 / (1 + ranked.size(-1) - (below + not_above).double() / 2)).mean())
+
+
+def _recall(hits: Tensor, counts: Tensor) -> float:
+    return float((hits.sum(1).double() / counts).mean())
+
+
+def _ndcg(hits: Tensor, counts: Tensor) -> float:
+    gain = 1 / torch.arange(2, hits.size(1) + 2).double().log2()
+    return float((hits.double() @ gain / gain.cumsum(0)[counts.clamp(max=len(gain)) - 1]).mean())
+
+
+def _map(hits: Tensor, counts: Tensor) -> float:
+    precision = hits.cumsum(1).double() / torch.arange(1, hits.size(1) + 1)
+    return float(((precision * hits).sum(1) / counts.clamp(max=hits.size(1))).mean())
+
+
+def _squared_error(found: Tensor, y: Tensor) -> float:
+    return float((found.double() - y).square().mean())
+
+
+def _r2(found: Tensor, y: Tensor) -> float:
+    return 1 - _squared_error(found, y) / max(_squared_error(y.double().mean(), y), 1e-300)
+
+
+_OF_THE_TOP = {"recall": _recall, "ndcg": _ndcg, "map": _map}
+NUMBER_METRICS = (
+    Metric("rmse", lambda found, y: _squared_error(found, y) ** 0.5, maximize=False, percent=False),
+    Metric("mae", lambda found, y: float((found - y).abs().mean()), maximize=False, percent=False),
+    Metric("r2", _r2, percent=False),
+)
 NODE_METRICS = (
     Metric("accuracy", _accuracy),
     Metric("micro_f1", partial(_f1, macro=False)),
@@ -143,3 +184,27 @@ def resolve(metric: str | Metric, known: tuple[Metric, ...]) -> Metric:
 
 def node_metric(metric: str | Metric) -> Metric:
     return resolve(metric, NODE_METRICS)
+
+
+def link_metric(metric: str | Metric) -> Metric:
+    """The metric itself, or the one of that name, with any k after an @."""
+    if isinstance(metric, Metric):
+        return metric
+    if found := re.fullmatch(r"(hits|recall|ndcg|map)@([1-9]\d*)", str(metric)):
+        kind, k = found[1], int(found[2])
+        return hits_at(k) if kind == "hits" else Metric(metric, _OF_THE_TOP[kind], top=k)
+    for known in (*LINK_METRICS, Metric("mrr", _mrr)):
+        if known.name == metric:
+            return known
+    raise ValueError(
+        "metric must be one of roc_auc, average_precision, mrr, hits@K, recall@K, ndcg@K, map@K, "
+        f"not {metric!r}"
+    )
+
+
+def one_class(metric: Metric, valid: Tensor, test: Tensor, unit: str) -> str | None:
+    """Says so if the metric needs two classes, and a held-out part's labels have one."""
+    for part, y in ("validation", valid), ("test", test):
+        if metric.name in ("roc_auc", "average_precision") and len(y) and (y == y[0]).all():
+            return f"{metric.name} needs two classes, but the {part} {unit} have one"
+    return None

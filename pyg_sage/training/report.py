@@ -35,6 +35,9 @@ class Record:
     #: For each validation: its epoch, the training loss and the validation score.
     history: list[dict[str, float]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    refit: bool = False  #: Whether it was trained again, on more edges, up to its best epoch.
+    #: For each baseline, its "valid" and "test" score by the metric that chose the epoch.
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass
@@ -94,6 +97,32 @@ class Report:
         """Each run's test score at its best validation epoch; empty without a test set."""
         return [record.test[self.metric] for record in self.records if record.test]
 
+    @property
+    def baselines(self) -> dict[str, dict[str, list[float]]]:
+        """Each baseline's "valid" and "test" scores, one a run."""
+        return {
+            name: {
+                part: [record.baselines[name][part] for record in self.records] for part in parts
+            }
+            for name, parts in self.records[0].baselines.items()
+        }
+
+    def _beside_baselines(self) -> list[str]:
+        metric, lines, losses = self.metrics[0], [], []
+        for name, parts in self.baselines.items():
+            shown = ", ".join(f"{part} {metric.format(scores)}" for part, scores in parts.items())
+            lines.append(f"Baseline {metric.name}, {name}: {shown}")
+            lost = [
+                part.replace("valid", "validation")
+                for part, scores in parts.items()
+                if metric.merit(
+                    sum(getattr(r, part)[metric.name] for r in self.records) - sum(scores)
+                )
+                < 0
+            ]
+            losses += [f"The model loses to {name} on {' and '.join(lost)}."] * bool(lost)
+        return lines + losses
+
     def __str__(self) -> str:
         lines, formats = [], {metric.name: metric.format for metric in self.metrics}
         for name in self.records[0].valid:
@@ -103,6 +132,7 @@ class Report:
                 if None not in scores:
                     parts.append(f"{part} {formats.get(name, percent)(scores)}")
             lines.append(f"{name}: {', '.join(parts)}")
+        lines += self._beside_baselines()
         if len(self.records) > 1:
             lines.append(f"(mean ± std of {len(self.records)} runs)")
         return "\n".join([*lines, f"Split: {self.split}", *self.notes])
@@ -121,6 +151,7 @@ class Report:
             mean = statistics.mean(scores) if scores else None
             out |= {part: scores, f"{part}_mean": mean, f"{part}_std": spread(scores)}
         return out | {
+            "baselines": self.baselines,
             "parameters": sum(p.numel() for p in self.models[0].parameters()),
             "settings": asdict(self.settings),
             "versions": versions(),

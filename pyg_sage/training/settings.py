@@ -15,8 +15,11 @@ LINK_SETTINGS = (
     "degree_power",
     "walk_length",
     "exclude",
+    "decoder",
+    "popularity",
+    "user_power",
 )
-_FRACTIONS = ("dropout", "input_dropout", "averaging", "confidence")
+_FRACTIONS = ("dropout", "input_dropout", "id_dropout", "averaging", "confidence")
 _COUNTS = ("hidden", "epochs", "batch_size", "eval_every", "negatives")
 _POSITIVE = ("lr", "temperature", "sharpening")
 
@@ -39,6 +42,9 @@ class Settings:
         dropout: The dropout rate between layers.
         input_dropout: The dropout rate of the features.
         root_scale: Scales the initial weights of a node's own features, against its neighbours'.
+        project: If False, the convs have no Q and no W, as in LightGCN; `root_scale` stays fixed.
+        message_passing: If False, the convs get no edge, which shows what the graph adds.
+        degree_norm: Whether each message is divided by the square roots of both ends' degrees.
         reverse_edges: Whether to add the reverse of each edge that has none.
         self_loops: Whether to give every node an edge to itself.
         diffusion: Messages pass over the graph's diffusion of this many hops; 0 for none.
@@ -47,6 +53,8 @@ class Settings:
             and "robust" does so without regard to outliers, which it then compresses.
         positions: The width of a positional encoding. It ties the model to this graph.
         label_inputs: Whether other nodes' training labels are features. They tie it likewise.
+        id_embeddings: Whether each node has a learned input, added to a projection of the features.
+        id_dropout: The fraction of nodes whose id embedding a step hides, for new nodes' sake.
         epochs: The most passes over the training nodes or pairs.
         patience: Stop after this many epochs without a better validation score; 0 never stops.
         eval_every: Epochs between validations.
@@ -62,7 +70,12 @@ class Settings:
         sharpening: Nodes: the temperature that sharpens the pseudo-labels.
         confidence: Nodes: pseudo-labels that are less sure than this are left out.
         smoothing: Nodes: how many times the pseudo-labels are averaged over neighbours first.
-        loss: Links: a softmax over each positive and its negatives, or binary cross-entropy.
+        decoder: Links: a pair's score is a dot product, one with learned weights, or an MLP.
+        loss: Links: "softmax" and "bce" set each positive against negatives that are not edges.
+            "multinomial" and "squared" set each source against all nodes, far more cheaply.
+        popularity: Links: whether scores get back the degree that the negatives' draw took out.
+        user_power: Links: the multinomial loss divides a pair's weight by its source's degree to
+            this power.
         temperature: Links: scores are divided by this in the loss.
         negatives: Links: negatives for each positive.
         shared_negatives: Links: whether a batch's positives share their negatives.
@@ -114,13 +127,22 @@ class Settings:
     confidence: float = 0.0
     smoothing: int = 0
 
-    loss: Literal["softmax", "bce"] = "softmax"
+    loss: Literal["softmax", "bce", "multinomial", "squared"] = "softmax"
     temperature: float = 0.2
     negatives: int = 256
     shared_negatives: bool = True
     degree_power: float = 0.75
     walk_length: int = 0
     exclude: Literal["reverse", "self", "none"] = "reverse"
+    decoder: Literal["dot", "distmult", "mlp"] = "dot"
+    popularity: bool = False
+    user_power: float = 0.0
+
+    id_embeddings: bool = False
+    id_dropout: float = 0.0
+    project: bool = True
+    degree_norm: bool = False
+    message_passing: bool = True
 
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(Settings).items():
@@ -147,6 +169,20 @@ class Settings:
                 "edge_weight='draw' estimates a weighted mean or sum from a sample, so it takes "
                 "neither aggr='max' nor a fan-out of -1"
             )
+        if self.by_source and (self.decoder == "mlp" or not self.shared_negatives):
+            raise ValueError(f"loss={self.loss!r} needs shared negatives, and takes no MLP decoder")
+        for name, applies, need in [
+            ("popularity", self.loss != "squared", "another loss than 'squared'"),
+            ("user_power", self.loss == "multinomial", "loss='multinomial'"),
+            ("id_dropout", self.id_embeddings, "id_embeddings"),
+        ]:
+            if getattr(self, name) and not applies:
+                raise ValueError(f"{name} needs {need}")
+
+    @property
+    def by_source(self) -> bool:
+        """Whether the loss scores each source once, however many positives it has."""
+        return self.loss in ("multinomial", "squared")
 
 
 def changed(settings: Settings, names: Iterable[str]) -> list[str]:

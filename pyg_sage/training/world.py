@@ -89,6 +89,18 @@ class World:
             raise failure
         return cast(T, result)
 
+    def gather(self, rows: Tensor) -> Tensor:
+        """Every rank's `rows`, whose numbers may differ, one after another."""
+        if self.size == 1:
+            return rows
+        counts = torch.zeros(self.size, dtype=torch.long)
+        counts[self.rank] = len(rows)
+        dist.all_reduce(counts)
+        out = rows.new_empty(int(counts.sum()), *rows.shape[1:])
+        for rank, part in enumerate(out.split(counts.tolist())):
+            dist.broadcast(part.copy_(rows) if rank == self.rank else part, rank)
+        return out
+
     def average(self, tensor: Tensor) -> Tensor:
         """Replaces `tensor` by its mean over the ranks."""
         if self.size > 1:

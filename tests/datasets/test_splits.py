@@ -14,8 +14,10 @@ from pyg_sage.datasets import (
     open_store,
     random_split,
     split_edges,
+    two_sided,
     write_store,
 )
+from tests.graphs import tastes
 
 
 def pairs(tensor):
@@ -120,7 +122,7 @@ def test_dense_and_tiny_graphs():
 
 def test_pairs_checks_its_shapes():
     pos = torch.zeros(2, 3, dtype=torch.int64)
-    for arguments in {}, {"neg": pos, "neg_dst": pos.T}, {"neg": pos.T}, {"neg_dst": pos}:
+    for arguments in {"neg": pos, "neg_dst": pos.T}, {"neg": pos.T}, {"neg_dst": pos}:
         with pytest.raises(ValueError, match="neg"):
             Pairs(pos, **arguments)
     for ids in pos.float(), pos.bool(), pos.tolist():
@@ -141,3 +143,37 @@ def test_attributes_still_match_what_they_describe():
     assert kept.edge_label is data.edge_label and kept.edge_label_index is data.edge_label_index
     with pytest.raises(ValueError, match="train_edge_idx lists edges by position"):
         split_edges(data.update({"train_edge_idx": torch.tensor([3, 5])}))
+
+
+def pair_set(pairs):
+    return set(map(tuple, pairs.t().tolist()))
+
+
+@pytest.mark.parametrize("by", ["pair", "user", "time"])
+def test_users_and_items_are_split_across_the_sides(by):
+    pairs = tastes(users=60, items=40, each=10)
+    links = split_edges(two_sided(pairs, edge_time=torch.randperm(600)), 0.1, 0.2, by=by)
+    linked = pair_set(pairs + torch.tensor([[0], [60]]))
+    parts = links.data.edge_index[:, links.data.edge_index[0] < 60], links.valid.pos, links.test.pos
+    assert [part.size(1) for part in parts] == [420, 60, 120]
+    assert pair_set(torch.cat(parts, 1)) == linked and links.data.is_undirected()
+    negatives = torch.cat([links.valid.neg, links.test.neg], 1)
+    assert negatives[0].max() < 60 <= negatives[1].min() and not pair_set(negatives) & linked
+    if by == "user":
+        assert (links.test.pos[0].bincount() == 2).all()
+
+
+def test_a_split_by_time_keeps_only_the_past():
+    edges = [(0, 1, 1), (1, 2, 2), (2, 3, 3), (3, 4, 4), (4, 5, 5), (5, 6, 6), (6, 7, 6), (0, 1, 9)]
+    *ends, time = torch.tensor(edges).t()
+    data = Data(edge_index=torch.stack(ends), edge_time=time, edge_weight=time * 1.0, num_nodes=8)
+    links = split_edges(data, 0.1, 0.1, by="time")
+    assert pair_set(links.test.pos) == {(5, 6), (6, 7)} and pair_set(links.valid.pos) == {(4, 5)}
+    assert links.data.edge_weight.tolist() == [1, 2, 3, 4] and "edge_time" not in links.data
+    for by, message in (
+        ("user", "needs data.side"),
+        ("time", "needs data.edge_time"),
+        ("x", "by must"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            split_edges(links.data, by=by)

@@ -1,6 +1,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
 
 import pytest
 import torch
@@ -18,7 +19,11 @@ SMALL = Settings(
 
 @pytest.mark.parametrize(
     ("train", "changes"),
-    [(train_nodes, {"consistency": 1.0, "schedule": "cosine"}), (train_links, {"walk_length": 2})],
+    [
+        (train_nodes, {"consistency": 1.0, "schedule": "cosine"}),
+        (train_links, {"walk_length": 2}),
+        (partial(train_links, refit=False), {"id_embeddings": True, "batch_size": 512}),
+    ],
 )
 def test_a_run_that_dies_while_saving_resumes_to_the_same_end(
     train, changes, tmp_path, monkeypatch

@@ -14,6 +14,7 @@ from pyg_sage.training.engine import loop
 from pyg_sage.training.engine.runs import Runner
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.problems import NodeProblem
+from pyg_sage.training.report import Record
 from pyg_sage.training.world import World
 
 FOLDER = Path(__file__).with_name("formats_v1")
@@ -51,5 +52,7 @@ def test_a_checkpoint_keeps_the_shape_and_the_settings_that_it_began_with(tmp_pa
     runner = Runner(Execution("cpu", False, tmp_path, resume=True), Report(World.join("cpu")))
     settings, metric = runner.begun_with("run 0 try 1")
     problem = NodeProblem(data, compress(data), 0)
-    model, _ = runner.run("run 0 try 1", problem, settings, problem.metrics(metric), 0)
+    model, _ = runner.run(
+        "run 0 try 1", problem, settings, problem.metrics(metric), Record(0, metric)
+    )
     assert_close(model.predict(data), load_model(FOLDER / "model").predict(data))

@@ -30,6 +30,10 @@ from tests.training.helpers import QUIET, task_for
 
 TINY = Settings(fanouts=(3, 3), hidden=8, epochs=2, eval_every=2, batch_size=16)
 BASES = {"nodes": replace(TINY, consistency=1.0), "links": replace(TINY, epochs=1, negatives=4)}
+BASES["recommender"] = replace(
+    BASES["links"], loss="multinomial", id_embeddings=True, project=False
+)
+BASES["ids"] = replace(TINY, id_embeddings=True)
 CHANGES = {
     "nodes": {
         "fanouts": (3, 2),
@@ -75,9 +79,27 @@ CHANGES = {
         "degree_power": 0.0,
         "walk_length": 2,
         "exclude": "none",
+        "decoder": "mlp",
     },
+    "recommender": {
+        "loss": "softmax",
+        "popularity": True,
+        "user_power": 0.5,
+        "id_embeddings": False,
+        "input_dropout": 0.5,
+        "project": True,
+        "root_scale": 0.5,
+        "degree_norm": True,
+        "message_passing": False,
+        "temperature": 0.5,
+        "negatives": 9,
+        "degree_power": 0.0,
+        "exclude": "none",
+        "weight_decay": 0.5,
+    },
+    "ids": {"id_dropout": 0.5, "averaging": 0.5},
 }
-TRAIN = {"nodes": train_nodes, "links": train_links}
+TRAIN = {"nodes": train_nodes, "links": train_links, "recommender": train_links, "ids": train_nodes}
 
 
 def weighted_and_directed():
@@ -94,7 +116,7 @@ def course(task, settings):
 
 
 def test_every_setting_is_tried():
-    tried = {*CHANGES["nodes"], *CHANGES["links"], "patience"}  # See test_early_stopping.
+    tried = {"patience"}.union(*CHANGES.values())  # See test_early_stopping.
     assert tried == {field.name for field in fields(Settings)}
 
 

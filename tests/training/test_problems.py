@@ -148,7 +148,7 @@ def test_the_default_metric_sees_a_rare_class(counts, metric):
 
 
 @pytest.mark.parametrize("train", [train_nodes, train_links])
-@pytest.mark.parametrize("name", ["edge_attr", "edge_label", "edge_type", "edge_time"])
+@pytest.mark.parametrize("name", ["edge_attr", "edge_label", "edge_type", "node_time"])
 def test_attributes_that_would_be_ignored_are_refused(train, name):
     data = communities(30)
     data[name] = torch.ones(data.num_edges)
@@ -198,8 +198,10 @@ def test_held_out_pairs_reach_training_by_no_route(changes):
 
 def test_held_out_pairs_among_the_training_pairs():
     links, leaky = random_links()
-    pairs = task_for(replace(links, train=leaky.data.edge_index), SMALL, links=True).links.train
-    assert torch.equal(pairs, links.data.edge_index)
+    pairs = task_for(replace(links, train=leaky.data.edge_index), SMALL, links=True).pairs
+    assert sorted(pairs.t().tolist()) == sorted(
+        [a, b] for a, b in links.data.edge_index.t().tolist() if a != b
+    )
     everything = torch.cat([links.data.edge_index, links.valid.pos], 1)
     with pytest.raises(ValueError, match="validation pairs are still"):
         task_for(replace(links, train=everything), SMALL, links=True)

@@ -1,7 +1,10 @@
 """Run under torchrun by test_world.py: trains, and saves each rank's model and scores."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
+
+from torch_geometric.data import Data
 
 from pyg_sage.training import Execution, Settings, save_model, train_links, train_nodes
 from tests.graphs import communities
@@ -11,6 +14,18 @@ NODES = Settings(fanouts=(5, 5), hidden=16, epochs=10, batch_size=61, lr=0.03, n
 LONE = Settings(fanouts=(2,), hidden=4, epochs=1, batch_size=1, max_steps=5, consistency=1.0)
 LINKS = Settings(fanouts=(5,), hidden=16, epochs=3, last_act=False, negatives=16, walk_length=3)
 JOBS = {"nodes": (train_nodes, NODES), "lone": (train_nodes, LONE), "links": (train_links, LINKS)}
+IDS = Settings(fanouts=(5,), hidden=16, epochs=3, id_embeddings=True, negatives=16, averaging=0.5)
+# No weight but the table, and every step on the whole graph.
+LIGHT = replace(IDS, fanouts=(-1, -1), project=False, loss="multinomial", exclude="none")
+LIGHT = replace(LIGHT, batch_size=10**6, act="none", dropout=0.0, epochs=10, lr=0.05)
+JOBS["ids"] = train_links, IDS
+
+
+def without_features(data, *rest, **options):
+    return train_links(Data(edge_index=data.edge_index, num_nodes=301), *rest, **options)
+
+
+JOBS["light"] = without_features, LIGHT
 
 if __name__ == "__main__":
     device = sys.argv[2] if len(sys.argv) > 2 else "cpu"

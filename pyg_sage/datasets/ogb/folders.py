@@ -26,6 +26,7 @@ class Dataset:
     add_inverse_edge: bool  #: Whether the files list each undirected edge once.
     weighted: bool = False
     classes: int | None = None
+    features: bool = True
 
     @property
     def links(self) -> bool:
@@ -42,7 +43,7 @@ class Dataset:
 
     def files(self, folder: Path) -> list[str]:
         """The files that the dataset is read from. Raises FileNotFoundError if any is missing."""
-        tables = ["num-node-list", "num-edge-list", "edge", "node-feat"]
+        tables = ["num-node-list", "num-edge-list", "edge"] + ["node-feat"] * self.features
         tables += ["edge_weight"] * self.weighted + ["node-label"] * (not self.links)
         splits = [f"{part}.pt" if self.links else f"{part}.csv.gz" for part in PARTS]
         if (folder / "split" / self.split / "split_dict.pt").is_file():
@@ -63,6 +64,7 @@ DATASETS = {
         Dataset("ogbn-arxiv", "arxiv", "time", add_inverse_edge=False, classes=40),
         Dataset("ogbn-products", "products", "sales_ranking", add_inverse_edge=True, classes=47),
         Dataset("ogbl-collab", "collab", "time", add_inverse_edge=True, weighted=True),
+        Dataset("ogbl-ddi", "ddi", "target", add_inverse_edge=True, features=False),
         Dataset("ogbl-citation2", "citation-v2", "time", add_inverse_edge=False),
     )
 }

@@ -58,11 +58,12 @@ def ogb_links(
     scale: float = 1.0,
     half: bool = False,
 ) -> LinkData:
-    """Loads "ogbl-collab" or "ogbl-citation2". The arguments are those of `ogb_nodes`.
+    """Loads "ogbl-ddi", "ogbl-collab" or "ogbl-citation2". The arguments are `ogb_nodes`'s.
 
     `data` holds the training edges both ways, and `train` lists each once, as the dataset does.
     collab has a float32 `edge_weight`, a parallel edge for each year that a pair worked together,
     and shared negatives in `neg`. citation2 has 1,000 destinations a positive in `neg_dst`.
+    ddi has shared negatives, no features, and no synthetic stand-in.
 
     Example:
         >>> ogb_links("ogbl-collab", "data", synthetic=True, scale=1e-3).valid.neg.shape
@@ -85,6 +86,8 @@ def _open(
     check_scale(scale)
     if scale != 1 and not synthetic:
         raise ValueError(f"only a synthetic graph can be scaled, but scale is {scale}")
+    if not DATASETS[name].features and (synthetic or half):
+        raise ValueError(f"{name} has neither a synthetic stand-in nor features to keep in 16 bits")
     variant = f"-synthetic-{float(scale)}" * synthetic + "-half" * half
     store = root / "stores" / f"{name}{variant}-r{_REVISION}"
     dataset = DATASETS[name]

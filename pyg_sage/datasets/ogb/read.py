@@ -60,7 +60,9 @@ def _read_graph(dataset: Dataset, folder: Path) -> Data:
     else:  # Papers that cite each other are linked once each way.
         edge_index = unpack(distinct(np.concatenate([pack(src, dst), pack(dst, src)])))
     del edges, src, dst
-    data = Data(x=_table(raw / "node-feat.csv.gz", np.float32, n), edge_index=edge_index)
+    data = Data(edge_index=edge_index, num_nodes=n)
+    if dataset.features:
+        data.x = _table(raw / "node-feat.csv.gz", np.float32, n)
     if dataset.weighted:
         data.edge_weight = _table(raw / "edge_weight.csv.gz", np.float32, m, 1)[:, 0].repeat(2)
     return data

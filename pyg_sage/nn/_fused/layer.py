@@ -118,22 +118,17 @@ class FusedLayer:
 
     def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last_steps: Any) -> Tensor:
         conv, rows = self.conv, block.graph.num_dst
-        exact = torch.float64 if sent.dtype == torch.float64 else torch.float32
-        weight = None if block.weight is None else block.weight.to(exact)
-        scale = weight_sum = None
-        if weight is None:
-            weight_sum = block.graph.ptr.diff().to(exact)
-            if conv.reduce == "mean":
-                scale, weight_sum = weight_sum.clamp(min=1).reciprocal_(), weight_sum.sign_()
-        elif conv.reduce == "mean":  # A tiny total has no reciprocal.
-            total = block.row_sums(weight.abs())
-            weight = weight / block.spread(total.masked_fill(total == 0, 1))
+        weight, scale = edge_factors(block, conv.reduce == "mean", sent.dtype)
         terms: dict[str, Any] = {}
         if self.aggregates_first:
             a = neighbor_sum(sent, block, weight, scale, beside=x_dst)
             matrix = torch.cat([self.send_weight, self.root_weight], 1)
             # Q's bias came along every edge, so it enters as often as the weights add up to.
-            weight_sum = weight_sum if weight is None else block.row_sums(weight)
+            if weight is None:
+                degree = block.graph.ptr.diff().to(_exact(sent.dtype))
+                weight_sum = degree if scale is None else degree.sign_()
+            else:
+                weight_sum = block.row_sums(weight)
             terms = {"weight_sum": weight_sum, "q_bias": self.send_bias}
         elif self.folded:
             a, matrix = take_rows(x_dst, 0, rows), self.root_weight
@@ -167,6 +162,23 @@ class FusedLayer:
             sent = messages(sent, weight, block)
             out = module(sent, graph.dst(), dim_size=graph.num_dst, dim=0, **padding)
         return out if beside is None else torch.cat([out.to(beside.dtype), beside], 1)
+
+
+def _exact(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def edge_factors(block: Block, mean: bool, dtype: torch.dtype) -> tuple[Tensor | None, ...]:
+    """The `weight` and the `scale` with which `neighbor_sum` gives the block's sum or mean."""
+    if block.weight is None:
+        if not mean:
+            return None, None
+        return None, block.graph.ptr.diff().to(_exact(dtype)).clamp_(min=1).reciprocal_()
+    weight = block.weight.to(_exact(dtype))
+    if mean:  # A tiny total has no reciprocal.
+        total = block.row_sums(weight.abs())
+        weight = weight / block.spread(total.masked_fill(total == 0, 1))
+    return weight, None
 
 
 def pads(aggregation: torch.nn.Module) -> bool:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -17,11 +17,13 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch_geometric.data import Data
 from tqdm import tqdm
 
+from pyg_sage.graph import CompressedData
 from pyg_sage.training import placement
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups
 from pyg_sage.training.engine.precision import precision
+from pyg_sage.training.engine.rows import RowOptimizer
 from pyg_sage.training.model.features import is_finite
-from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.model import Model, encoded
 from pyg_sage.training.report import Record
 from pyg_sage.training.tasks.task import Task
 
@@ -33,10 +35,20 @@ class Learner(torch.nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.net, self.decoder = model.net, model.decoder
+        self.net, self.decoder, self.encoder = model.net, model.decoder, model.encoder
 
-    def forward(self, task: Task, batch: Data) -> Tensor:
-        return task.loss(batch, task.forward(self.net, batch), self.decoder)
+    @property
+    def table(self) -> Tensor | None:
+        """The id embeddings, which `RowOptimizer` updates."""
+        return None if self.encoder is None else self.encoder.table
+
+    def weights(self) -> list[Tensor]:
+        """All else that a step changes."""
+        return [weight for weight in self.parameters() if weight.requires_grad]
+
+    def forward(self, task: Task, batch: Data, ids: Tensor | None) -> Tensor:
+        encode = None if self.encoder is None else partial(self.encoder, ids=ids)
+        return task.loss(batch, task.forward(self.net, batch, encode), self.decoder)
 
 
 def _seed(*parts: int) -> int:
@@ -52,22 +64,26 @@ class Loop:
         self.scored = Learner(task.model).to(self.world.device)
         self.trained = copy.deepcopy(self.scored) if self.settings.averaging else self.scored
         self.optimizer = torch.optim.Adam(
-            self.trained.parameters(),
+            [{"params": self.trained.weights()}],  # There may be none.
             self.settings.lr,
             weight_decay=self.settings.weight_decay,
             fused=self.world.device.type in ("cpu", "cuda"),
         )
+        self.rows = None
+        if self.trained.table is not None and self.scored.table is not None:
+            tables = self.trained.table, self.scored.table
+            self.rows = RowOptimizer(*tables, self.settings.weight_decay, self.world)
         self.best: dict[str, Tensor] = {}
 
     def run(self, name: str, progress: bool) -> Model:
         """Trains the task's model, and returns it with the weights of its best validation epoch."""
         settings, task, record = self.settings, self.task, self.record
         learner: torch.nn.Module = self.trained
-        if self.world.size > 1:
+        if self.world.size > 1 and self.trained.weights():
             learner = DistributedDataParallel(learner, broadcast_buffers=False)
         with tqdm(
             desc=name,
-            total=settings.epochs * task.num_steps(),
+            total=(record.best_epoch if record.refit else settings.epochs) * task.num_steps(),
             initial=record.steps,
             unit="step",
             leave=False,
@@ -90,22 +106,32 @@ class Loop:
         total, first = torch.zeros((), device=world.device), record.steps
         learner.train()
         for batch in placement.feed(task.batches(order), world.device):
-            with precision(self.settings.precision, world.device):
-                loss = learner(task, batch)
-            with precision(self.settings.precision, world.device, backward=True):
-                loss.backward()
-            self.optimizer.param_groups[0]["lr"] = self._learning_rate()
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-            record.steps += 1
-            self._update_ema()
-            total += loss.detach()
+            total += self._step(learner, batch)
             bar.update()
         task.epoch = record.epochs = record.epochs + 1
         mean = float(world.average(total)) / (record.steps - first)
         if not math.isfinite(mean):
             raise self._diverged(f"the loss became {mean}")
         return mean
+
+    def _step(self, learner: torch.nn.Module, batch: Data) -> Tensor:
+        settings, rows, device = self.settings, self.rows, self.world.device
+        ids = None if rows is None else rows.read(batch.get("n_id"))
+        with precision(settings.precision, device):
+            loss = learner(self.task, batch, ids)
+        with precision(settings.precision, device, backward=True):
+            loss.backward()
+        self.optimizer.param_groups[0]["lr"] = lr = self._learning_rate()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.record.steps += 1
+        # A young average forgets faster, or it would stay at the initial weights.
+        decay = min(settings.averaging, self.record.steps / (self.record.steps + 9))
+        if rows is not None and ids is not None and ids.grad is not None:
+            rows.step(batch.get("n_id"), ids.grad, lr, decay)
+        if decay and (weights := self.trained.weights()):
+            get_ema_multi_avg_fn(decay)(self.scored.weights(), weights, None)
+        return loss.detach()
 
     def _diverged(self, symptom: str) -> ValueError:
         advice = "lower lr, or scale the features"
@@ -117,30 +143,41 @@ class Loop:
         done = min(1, (self.record.steps + 0.5) / (self.settings.epochs * self.task.num_steps()))
         return self.settings.lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 
-    def _update_ema(self) -> None:
-        if self.trained is not self.scored:
-            # A young average forgets faster, or it would stay at the initial weights.
-            decay = min(self.settings.averaging, self.record.steps / (self.record.steps + 9))
-            mean, now = list(self.scored.parameters()), list(self.trained.parameters())
-            get_ema_multi_avg_fn(decay)(mean, now, None)
-
     def _after_epoch(self, loss: float, bar: tqdm) -> None:
         """The task and validation share one inference, and neither decides when the other runs."""
-        infer, epochs = cache(self._infer), self.record.epochs
-        validates = epochs % self.settings.eval_every == 0 or epochs == self.settings.epochs
-        if validates:
+        task, record = self.task, self.record
+        infer, epochs = cache(partial(self._infer, task.data)), record.epochs
+        due = epochs % self.settings.eval_every == 0 or epochs == self.settings.epochs
+        if due and record.refit:
+            self._settle_average()
+            self.best = copy.deepcopy(self.scored.state_dict())
+            record.finished = epochs >= record.best_epoch
+        elif due:
             self._validate(infer(), loss)
-            bar.set_postfix(self.record.history[-1], refresh=False)
-        if not self.record.finished:
-            self.task.after_epoch(infer)
-        if validates:
+            bar.set_postfix(record.history[-1], refresh=False)
+        if not record.finished:
+            task.after_epoch(infer)
+        elif task.test_data is not None:
+            self.scored.load_state_dict(self.best)
+            out = self._infer(task.test_data, settle=False)
+            with self._timed("evaluation"):
+                record.test = task.scores(out, "test")
+        if due:
             self._save()
 
-    def _infer(self) -> Tensor:
+    def _settle_average(self) -> None:
+        """Gives the scored network its batch statistics and up-to-date id embeddings."""
         for scored, own in zip(self.scored.buffers(), self.trained.buffers(), strict=True):
             scored.copy_(self.world.average(own) if own.is_floating_point() else own)
+        if self.rows is not None:
+            self.rows.catch_up()
+
+    def _infer(self, data: CompressedData, settle: bool = True) -> Tensor:
+        if settle:
+            self._settle_average()
         with self._timed("inference"), precision(self.settings.precision, self.world.device):
-            out = placement.inference(self.scored.net, self.task.data, world=self.world)
+            inputs = encoded(self.scored.encoder, data)
+            out = placement.inference(self.scored.net, inputs, world=self.world)
         if not is_finite(out):
             raise self._diverged("the outputs became NaN or infinite")
         return out
@@ -154,8 +191,9 @@ class Loop:
                 raise ValueError(f"the validation {name} is NaN in epoch {record.epochs}")
             # Of equal scores, the latest is kept.
             if not record.valid or merit(valid[name]) >= merit(record.valid[name]):
-                record.valid, record.test = valid, task.scores(out, "test")
-                record.best_epoch = record.epochs
+                record.valid, record.best_epoch = valid, record.epochs
+                if task.test_data is None:
+                    record.test = task.scores(out, "test")
                 self.best = copy.deepcopy(self.scored.state_dict())
         record.history.append({"epoch": record.epochs, "loss": loss, "valid": valid[name]})
         improved = max(record.history, key=lambda point: merit(point["valid"]))["epoch"]
@@ -178,7 +216,7 @@ class Loop:
         if not finished:
             groups |= {"net": self.trained.state_dict(), "scored": self.scored.state_dict()}
             groups |= {f"adam{i}": v for i, v in self.optimizer.state_dict()["state"].items()}
-            groups["task"] = self.task.state
+            groups |= {"task": self.task.state, "rows": self.rows.state if self.rows else {}}
         checkpoint.save(groups, asdict(self.record) | {"shape": asdict(self.task.model.shape)})
 
     def restore(self, groups: Groups) -> None:
@@ -190,9 +228,11 @@ class Loop:
         self.trained.load_state_dict(groups["net"])
         self.scored.load_state_dict(groups["scored"])
         state = {}
-        for i, weight in enumerate(self.trained.parameters()):  # Fused Adam trusts the shapes.
+        for i, weight in enumerate(self.trained.weights()):  # Fused Adam trusts the shapes.
             if moments := groups.get(f"adam{i}"):
                 state[i] = {key: moments[key].view_as(weight) for key in ("exp_avg", "exp_avg_sq")}
                 state[i]["step"] = moments["step"].view(())
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        for name, tensor in self.rows.state.items() if self.rows else ():
+            tensor.copy_(groups["rows"][name])
         self.task.state = {k: v.to(self.world.device) for k, v in groups.get("task", {}).items()}

@@ -10,7 +10,8 @@ import torch
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups, opening, read
 from pyg_sage.training.engine.loop import Loop
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.model import Model, Shape
+from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.problems import Problem
 from pyg_sage.training.report import Record, Report
 from pyg_sage.training.settings import Execution, Settings
@@ -48,10 +49,11 @@ class Runner:
         problem: Problem,
         settings: Settings,
         metrics: tuple[Metric, ...],
-        seed: int,
+        record: Record,
     ) -> tuple[Model, Record]:
+        """Starts from this new `record`, or from the checkpoint's."""
         execution, world, metric = self.execution, self.report.world, metrics[0]
-        shape, record = problem.shape(settings), Record(seed, metric.name)
+        shape, seed = problem.shape(settings), record.seed
         checkpoint = saved = None
         if execution.checkpoint is not None:
             run = {"seed": seed, "metric": metric.name, "number of processes": world.size}
@@ -79,7 +81,8 @@ class Runner:
                     loop.restore(groups)
             model = loop.run(name, execution.progress)
         score = f"valid {metric.name} {metric.format([record.valid[metric.name]])}"
-        self.say(f"{name}: {score} at epoch {record.best_epoch} of {record.epochs}")
+        if not record.refit:
+            self.say(f"{name}: {score} at epoch {record.best_epoch} of {record.epochs}")
         return model, record
 
 

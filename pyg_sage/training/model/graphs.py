@@ -10,11 +10,12 @@ from torch_geometric.data import Data
 from pyg_sage.graph import CompressedData, Graph, sparse
 from pyg_sage.graph.attributes import take_apart
 from pyg_sage.graph.block import edge_weights
+from pyg_sage.graph.sides import checked_side
 from pyg_sage.training.model import features
 
 
 def compress(data: Data) -> CompressedData:
-    """The edges, features and edge weights of `data`, checked; no label comes along.
+    """The edges, features, sides and edge weights of `data`, checked; no label comes along.
 
     Edge weights are float32, in the order of `adjacency`.
     """
@@ -25,6 +26,8 @@ def compress(data: Data) -> CompressedData:
     out.adjacency = Graph(graph.ptr, graph.src, graph.num_src, rows_sorted=graph.rows_sorted)
     if "x" in others:
         out.x = features.checked(others["x"], graph.num_dst)
+    if "side" in others:
+        out.side = checked_side(others["side"], graph.num_dst)
     if (weight := on_edges.get("edge_weight")) is not None:
         weight = edge_weights(weight, graph.num_edges).detach().float()
         if len(bad := (~weight.isfinite()).nonzero()):

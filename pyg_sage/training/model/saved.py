@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save
 
 from pyg_sage import files
 from pyg_sage.files import PathLike, checksum
-from pyg_sage.training.model.model import Model, Shape
+from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.settings import Settings
 
 #: A field added to `Settings` or `Shape` must default to what models did without it. Any other
@@ -101,7 +102,7 @@ def load_model(folder: PathLike, device: torch.device | str = "cpu") -> Model:
         model = _read(path)
     except (*files.DAMAGE, FileNotFoundError, SafetensorError) as error:
         raise ValueError(f"cannot open the model in {path}: {files.one_line(error)}") from error
-    model.net.to(device)
+    model.run_on(device)
     return model.eval()
 
 

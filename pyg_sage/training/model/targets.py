@@ -25,6 +25,14 @@ class Target(ABC):
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
         """The metrics that suit these training labels. The first chooses the epoch."""
 
+    def scored(self, out: Tensor) -> Tensor:
+        """The outputs as a `Metric` takes them."""
+        return out
+
+    def encode(self, y: Tensor) -> Tensor:
+        """The labels as [N, width] inputs."""
+        return F.one_hot(y, self.width).float() if y.dim() == 1 else y
+
 
 class Classes(Target):
     """One class a node: `y` is int64 [N]."""
@@ -55,3 +63,26 @@ class MultiLabel(Target):
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
         return ("micro_f1",)
+
+
+@dataclass(frozen=True)
+class Numbers(Target):
+    """One number each: `y` is float [N]. The network learns its standard score."""
+
+    mean: float
+    std: float
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return F.mse_loss(out[:, 0], self.encode(y)[:, 0])
+
+    def predict(self, out: Tensor) -> Tensor:
+        return out[:, 0].double() * self.std + self.mean
+
+    def scored(self, out: Tensor) -> Tensor:
+        return self.predict(out)
+
+    def encode(self, y: Tensor) -> Tensor:
+        return ((y - self.mean) / self.std).float()[:, None]
+
+    def default_metrics(self, y: Tensor) -> tuple[str, ...]:
+        return "rmse", "mae", "r2"

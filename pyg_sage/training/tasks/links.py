@@ -1,28 +1,50 @@
 """Learning without labels: the decoder tells linked pairs from others by their embeddings."""
 
+import copy
 from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.sampler import NegativeSampling
 
-from pyg_sage.datasets.links import LinkData
-from pyg_sage.graph import CompressedData
+from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph.block import Block
+from pyg_sage.graph.pair_keys import distinct, pack, unpack
+from pyg_sage.graph.sides import across, user_first
+from pyg_sage.graph.transforms import without_edges
 from pyg_sage.nn import link_bce_loss, link_softmax_loss
-from pyg_sage.nn.decoders import Decoder
+from pyg_sage.nn.aggregate import neighbor_sum
+from pyg_sage.nn.decoders import Decoder, DotDecoder
+from pyg_sage.nn.source_losses import Sources, multinomial_loss, squared_loss
 from pyg_sage.sampling import LinkNeighborLoader, random_walk_pairs
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
+from pyg_sage.training.settings import Settings
+from pyg_sage.training.tasks.link_scores import HeldOut
 from pyg_sage.training.tasks.task import Part, Task
 from pyg_sage.training.world import World
 
 _MIN_STEPS = 8  # A step hides its pairs and their reverses: a quarter of the edges at most.
+_SAMPLING_COST = 3  # Of an edge in a sampled batch, against one in the whole graph.
 
 
 def pairs_a_step(batch_size: int, num_pairs: int) -> int:
     """The batch size, or less where a batch would hide too much of the graph."""
     return max(1, min(batch_size, num_pairs // _MIN_STEPS))
+
+
+def whole_graph_is_cheaper(settings: Settings, graph: Graph, seeds: int) -> bool:
+    """Whether a step on the whole graph computes what a batch would, and with less work."""
+    if set(settings.fanouts) != {-1} or settings.norm == "batch" or settings.walk_length:
+        return False
+    degree, size = graph.ptr.diff().double(), graph.num_edges + graph.num_dst
+    branching = 1 + float(degree @ degree) / max(1, graph.num_edges)  # Edges lead to hubs.
+    hops = range(1, len(settings.fanouts) + 1)
+    return _SAMPLING_COST * sum(min(size, seeds * branching**hop) for hop in hops) > size * len(
+        hops
+    )
 
 
 class LinkTask(Task):
@@ -32,44 +54,73 @@ class LinkTask(Task):
         self,
         model: Model,
         data: CompressedData,
-        links: LinkData,
+        train: Tensor | None,
+        held_out: dict[str, HeldOut],
         metrics: tuple[Metric, ...],
         world: World,
     ) -> None:
+        """`train` lists the positives, if the edges are not them."""
         super().__init__(model, data, metrics, world)
-        self.links, self.graph, settings = links, links.data.adjacency, self.settings
-        if settings.walk_length:  # Each epoch has a loader of its own, and they share the sort.
+        self.held_out, self.links, s = held_out, held_out["valid"].links, self.settings
+        self.graph, self.weights = (
+            self.links.data.adjacency,
+            self.links.negative_weights(s.degree_power),
+        )
+        self.test_data = self.data
+        if s.walk_length:  # Each epoch has a loader of its own, and they share the sort.
             self.data.adjacency = self.data.adjacency.sort_rows()
-            self.num_items = self.graph.num_dst * settings.walk_length
-            if links.train is not None:
+            self.pairs, self.num_items = None, self.graph.num_dst * s.walk_length
+            if train is not None:
                 self.notes.append("Random walks give the positives, in place of LinkData.train.")
         else:
-            self.loader = self._loader(self._positives())
-            self.num_items = len(self.loader.dataset)
-        self.batch_size = pairs_a_step(settings.batch_size, self.num_items)
+            self.pairs = self._positives(train)
+            self.num_items = self.graph.num_edges if self.pairs is None else self.pairs.size(1)
+        if self.num_items == 0:
+            raise ValueError("the graph has no edges between different nodes to learn from")
+        self.batch_size = pairs_a_step(s.batch_size, self.num_items)
+        if s.by_source and s.exclude == "none":
+            self.batch_size = min(s.batch_size, self.num_items)
+        seeds = 2 * self.batch_size + s.negatives * (1 if s.shared_negatives else self.batch_size)
+        at_hand = self.data.adjacency.ptr.device.type == world.device.type
+        self.whole = at_hand and whole_graph_is_cheaper(s, self.data.adjacency, seeds)
+        if self.whole:
+            self.loader_options["num_neighbors"] = []
+        if not (s.walk_length or (self.whole and s.by_source)):
+            self.loader = self._loader(self.pairs)
 
-    def _positives(self) -> Tensor | None:
+    def _positives(self, pairs: Tensor | None) -> Tensor | None:
         """The supervision pairs, less self pairs; None where the graph's own edges serve."""
-        pairs, graph = self.links.train, self.graph
+        graph, s = self.graph, self.settings
         if pairs is None:
-            changed = self.data.num_edges != graph.num_edges or self.settings.diffusion
+            changed = self.data.num_edges != graph.num_edges or s.diffusion
+            listed = s.by_source or self.links.side is not None or set(s.fanouts) == {-1}
             # A few self pairs teach nothing and do no harm, and spare a copy of every edge.
-            if not changed and 100 * graph.edge_stats().loops < graph.num_edges:
+            if not (changed or listed) and 100 * graph.edge_stats().loops < graph.num_edges:
                 return None
             pairs = graph.edge_index()
-        loops = pairs[0] == pairs[1]
-        return pairs[:, ~loops] if loops.any() else pairs
+        elif s.by_source and self.links.symmetric:  # Each end's row has to hold the pair.
+            pairs = torch.cat([pairs, pairs.flip(0)], 1)
+        pairs = self._eligible(pairs)
+        if s.by_source or self.links.side is not None:
+            pairs = unpack(distinct(pack(*pairs.cpu().numpy())))
+        return pairs
+
+    def _eligible(self, pairs: Tensor) -> Tensor:
+        side = self.links.side
+        kept = pairs[0] != pairs[1] if side is None else across(pairs, side)
+        pairs = pairs if kept.all() else pairs[:, kept]
+        return pairs if side is None else user_first(pairs, side)
 
     def _loader(self, pairs: Tensor | None) -> LinkNeighborLoader:
+        """For steps on the whole graph, it draws only the negatives."""
         if pairs is not None and pairs.size(1) == 0:
             raise ValueError("the graph has no edges between different nodes to learn from")
         s = self.settings
-        weight = self.graph.ptr.diff().cpu().float().pow(s.degree_power) if s.degree_power else None
         amount, shared = (1, s.negatives) if s.shared_negatives else (s.negatives, 0)
         return LinkNeighborLoader(
             self.data,
             edge_label_index=pairs,
-            neg_sampling=NegativeSampling("triplet", amount, dst_weight=weight),
+            neg_sampling=NegativeSampling("triplet", amount, dst_weight=self.weights),
             shared_negatives=shared,
             exclude=None if s.exclude == "none" else s.exclude,
             **self.loader_options,
@@ -77,30 +128,103 @@ class LinkTask(Task):
 
     def batches(self, order: torch.Generator) -> Iterator[Data]:
         if self.settings.walk_length:
-            pairs = random_walk_pairs(self.graph, 1, self.settings.walk_length, order)
-            self.loader = self._loader(pairs)
-        for items, weight in self.shard_batches(len(self.loader.dataset), order):
-            yield self.sample(items, weight)
+            walks = random_walk_pairs(self.graph, 1, self.settings.walk_length, order)
+            self.pairs = self._eligible(walks)
+            self.loader = self._loader(self.pairs)
+        if self.whole and self.batch_size == self.num_items >= self.world.size:
+            yield self._with_negatives(copy.copy(self._all_pairs), None)
+            return
+        count = self.num_items if self.pairs is None else self.pairs.size(1)
+        for items, weight in self.shard_batches(count, order):
+            if self.whole:
+                yield self._with_negatives(self._whole_graph(items, weight), items)
+            else:
+                yield self._grouped(self.sample(items, weight))
+
+    @cached_property
+    def _all_pairs(self) -> Data:
+        """This process's part of a step that takes every pair, which is the same each time."""
+        items = torch.arange(self.num_items)[self.world.rows(self.num_items)]
+        return self._whole_graph(items, len(items) * self.world.size / self.num_items)
+
+    def _whole_graph(self, items: Tensor, loss_weight: float) -> Data:
+        """The graph as a batch, without negatives. Its rows are the nodes, so it has no `n_id`."""
+        assert self.pairs is not None
+        data, exclude = self.data, self.settings.exclude
+        pairs = self.pairs[:, items].to(self.world.device).long()
+        if exclude != "none":
+            hidden = pairs if exclude == "self" else torch.cat([pairs, pairs.flip(0)], 1)
+            data = without_edges(data, hidden)
+        batch = Data(x=data.x, edge_index=data.adjacency.edge_index(), loss_weight=loss_weight)
+        batch.edge_weight = data.get("edge_weight")
+        batch.src_index, batch.dst_pos_index = pairs
+        return self._grouped(batch)
+
+    def _with_negatives(self, batch: Data, items: Tensor | None) -> Data:
+        count, device = self.settings.negatives, self.world.device
+        if not self.settings.by_source:
+            drawn = self.loader(items)
+            batch.dst_neg_index, batch.neg_mask = drawn.n_id[drawn.dst_neg_index], drawn.neg_mask
+        elif count >= len(self._candidates[0]):
+            batch.dst_neg_index, batch.neg_chance = (t.to(device) for t in self._candidates)
+        else:
+            nodes, chance = self._candidates
+            # Evenly spaced draws from one random start vary less than independent ones.
+            spots = (torch.arange(count) + torch.rand(())).double() / count
+            order = torch.randperm(len(nodes))
+            drawn = torch.searchsorted(chance[order].double().cumsum(0)[:-1], spots)
+            batch.dst_neg_index = nodes[order[drawn]].to(device)
+        return batch
+
+    @cached_property
+    def _candidates(self) -> tuple[Tensor, Tensor]:
+        """The nodes that can be negatives, and each one's chance."""
+        weights = torch.ones(self.graph.num_dst) if self.weights is None else self.weights
+        nodes = weights.nonzero()[:, 0]
+        return nodes, weights[nodes] / weights.sum()
+
+    @cached_property
+    def _out_degree(self) -> Tensor:
+        """How many positives each source has in all."""
+        pairs = self.graph.edge_index() if self.pairs is None else self.pairs
+        return pairs[0].bincount(minlength=self.graph.num_dst).clamp(min=1).to(self.world.device)
+
+    def _grouped(self, batch: Data) -> Data:
+        """Adds the distinct `sources` and, as edges into those, their `positives`."""
+        if self.settings.by_source:
+            batch.sources, place = batch.src_index.unique(return_inverse=True)
+            batch.positive_index = torch.stack([batch.dst_pos_index, place])
+            batch.blocks = {}  # Made on the model's device, and shared by copies of the batch.
+        return batch
 
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
         s = self.settings
+        if s.by_source:
+            assert isinstance(decoder, DotDecoder)
+            return self._source_loss(batch, out, decoder) * batch.loss_weight
         rows = batch.src_index, batch.dst_pos_index, batch.dst_neg_index.flatten()
         src, pos, neg = out.index_select(0, torch.cat(rows)).split([len(r) for r in rows])
         neg = neg if s.shared_negatives else neg.view(len(src), s.negatives, -1)
         loss = link_softmax_loss if s.loss == "softmax" else link_bce_loss
         return loss(src, pos, neg, s.temperature, batch.neg_mask, decoder) * batch.loss_weight
 
+    def _source_loss(self, batch: Data, out: Tensor, decoder: DotDecoder) -> Tensor:
+        s, rows, negatives = self.settings, batch.sources, batch.dst_neg_index.flatten()
+        if not batch.blocks:
+            graph = Graph.from_edges(batch.positive_index, len(out), len(rows))
+            batch.blocks["positives"] = Block(graph)
+        block = batch.blocks["positives"]
+        own, against = out.index_select(0, torch.cat([rows, negatives])).split(
+            [len(rows), len(negatives)]
+        )
+        query, count = decoder.query(own) / s.temperature, block.graph.ptr.diff().float()
+        sources = Sources(query, neighbor_sum(out, block, None), count)
+        degree = self._out_degree[batch.n_id[rows] if "n_id" in batch else rows]
+        chance = batch.get("neg_chance", out.new_full(negatives.shape, 1 / len(negatives)))
+        with torch.autocast(out.device.type, enabled=False):
+            if s.loss == "multinomial":
+                return multinomial_loss(sources, against, chance, degree**-s.user_power)
+            return squared_loss(sources, against, chance * len(self._candidates[0]), count / degree)
+
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
-        pairs = self.links.valid if part == "valid" else self.links.test
-        if pairs.pos.size(1) == 0:
-            return {}
-        assert self.model.decoder is not None
-        score = self.model.decoder.score_ids
-        positives = score(out, pairs.pos[0], pairs.pos[1, :, None])[:, 0].cpu()
-        if pairs.neg is not None:
-            negatives = score(out, pairs.neg[0], pairs.neg[1, :, None])[:, 0].cpu()
-        else:
-            assert pairs.neg_dst is not None
-            negatives = score(out, pairs.pos[0], pairs.neg_dst).cpu()
-        usable = [metric for metric in self.metrics if negatives.size(-1) >= metric.min_negatives]
-        return {metric.name: float(metric.score(positives, negatives)) for metric in usable}
+        return self.held_out[part].scores(self.model.scorer(out, self.links), self.metrics)

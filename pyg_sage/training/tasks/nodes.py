@@ -17,7 +17,7 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.targets import Classes
 from pyg_sage.training.settings import PSEUDO_LABEL_SETTINGS, changed
 from pyg_sage.training.tasks.labels import Labels
-from pyg_sage.training.tasks.task import Part, Task
+from pyg_sage.training.tasks.task import Encode, Part, Task
 from pyg_sage.training.world import World
 
 PSEUDO_LABEL_UPDATES = 50  #: At most this many in a run, at even intervals.
@@ -67,10 +67,10 @@ class NodeTask(Task):
         pool, count = self.unlabelled, math.ceil(self.settings.unlabelled_batch / self.world.size)
         return pool if count >= len(pool) else pool[torch.randint(len(pool), (count,))]
 
-    def forward(self, net: torch.nn.Module, batch: Data) -> Tensor:
+    def forward(self, net: torch.nn.Module, batch: Data, encode: Encode = None) -> Tensor:
         if self.settings.label_inputs:
             self._hide_labels(batch)
-        return super().forward(net, batch)
+        return super().forward(net, batch, encode)
 
     def _hide_labels(self, batch: Data) -> None:
         """Blanks the label columns of every row that is one of the labelled seeds, by global id."""

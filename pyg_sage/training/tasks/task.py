@@ -19,6 +19,7 @@ from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
 
 Part = Literal["valid", "test"]
+Encode = Callable[[Tensor], Tensor] | None
 
 _SHUFFLE_UP_TO = 20  # An epoch that visits less than one item in this many draws them instead.
 
@@ -33,6 +34,8 @@ class Task(ABC):
     loader: NeighborLoader | LinkNeighborLoader
     num_items: int  #: The training nodes or pairs.
     batch_size: int
+    #: If set, the test is scored once, at the end, from the output on this graph.
+    test_data: CompressedData | None = None
 
     def __init__(
         self, model: Model, data: CompressedData, metrics: tuple[Metric, ...], world: World
@@ -85,10 +88,11 @@ class Task(ABC):
         batch.edge_weight, batch.loss_weight = weight, loss_weight
         return batch
 
-    def forward(self, net: torch.nn.Module, batch: Data) -> Tensor:
-        """The seeds' outputs."""
-        counts = batch.num_sampled_nodes, batch.num_sampled_edges
-        return net(batch.x, batch.edge_index, batch.get("edge_weight"), *counts).float()
+    def forward(self, net: torch.nn.Module, batch: Data, encode: Encode = None) -> Tensor:
+        """The seeds' outputs, or every node's if the batch is the whole graph."""
+        counts = batch.get("num_sampled_nodes"), batch.get("num_sampled_edges")
+        x = batch.x if encode is None else encode(batch.x)
+        return net(x, batch.edge_index, batch.get("edge_weight"), *counts).float()
 
     def shard_batches(self, count: int, order: torch.Generator) -> Iterator[tuple[Tensor, float]]:
         """Shuffles `range(count)` into steps of even size, and splits each among the processes.

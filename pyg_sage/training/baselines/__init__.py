@@ -1,0 +1,1 @@
+"""What a sceptic would try before a graph network. Reports show their scores."""

@@ -1,0 +1,8 @@
+"""One run's data, checked and split, for each kind of task."""
+
+from pyg_sage.training.problems.edges import EdgeProblem
+from pyg_sage.training.problems.links import LinkProblem
+from pyg_sage.training.problems.nodes import NodeProblem
+from pyg_sage.training.problems.problem import Problem
+
+__all__ = ["EdgeProblem", "LinkProblem", "NodeProblem", "Problem"]

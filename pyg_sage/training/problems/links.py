@@ -1,0 +1,187 @@
+"""Predicting links, and recommending."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_sage.datasets.links import LinkData, Pairs
+from pyg_sage.datasets.splits import split_edges
+from pyg_sage.graph import CompressedData, check_ids
+from pyg_sage.graph.sides import across, evident_side
+from pyg_sage.graph.transforms import among, with_pairs
+from pyg_sage.training import defaults
+from pyg_sage.training.baselines.links import link_baselines
+from pyg_sage.training.metrics import LINK_METRICS, Metric, link_metric
+from pyg_sage.training.model.graphs import checksum, compress
+from pyg_sage.training.model.links import Links
+from pyg_sage.training.model.model import new_model
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.problems.problem import Baselines, Problem
+from pyg_sage.training.settings import PSEUDO_LABEL_SETTINGS, Settings
+from pyg_sage.training.tasks.held_out import sealed
+from pyg_sage.training.tasks.link_scores import HeldOut
+from pyg_sage.training.tasks.links import LinkTask
+from pyg_sage.training.tasks.task import Task
+from pyg_sage.training.world import World
+
+_FEW_CANDIDATES = 100  # Recall@20 among so few is near 1 whatever the order.
+_NO_PAIRS = Pairs(torch.empty(2, 0, dtype=torch.long))
+
+
+class LinkProblem(Problem):
+    foreign_settings = ("consistency", *PSEUDO_LABEL_SETTINGS)
+
+    def __init__(
+        self,
+        data: Data | LinkData,
+        seed: int,
+        refit: bool | Data | None = False,
+        find_sides: bool = False,
+    ) -> None:
+        """`refit` is that of `train_links`. With `find_sides`, evident sides need no `side`."""
+        plain: Data = data.data if isinstance(data, LinkData) else data
+        graph, timed = compress(plain), not isinstance(data, LinkData) and "edge_time" in plain
+        unused = "y", "num_classes", "train_mask", "val_mask", "test_mask"
+        super().__init__(plain, graph, (*unused, "side", *["edge_time"] * timed))
+        if find_sides and "side" not in graph:
+            self._find_sides(data)
+        #: The graph that a refit trains on, if that is not this one with the validation pairs.
+        self.whole = compress(refit) if isinstance(refit, Data) else None
+        if isinstance(data, LinkData):
+            links, notes = sealed(replace(data, data=graph))
+            self.split, self.notes = "the given LinkData", self.notes + notes
+        else:
+            data, self.split = _split(graph, plain if timed else None, seed)
+            self.given = compress(data.data)
+            self.whole = graph if self.whole is None else self.whole
+            links = replace(data, data=self.given)
+        if self.whole is not None and self.whole.num_nodes != graph.num_nodes:
+            raise ValueError(f"refit has {self.whole.num_nodes} nodes, and data {graph.num_nodes}")
+        self.refit = refit if refit is None else isinstance(refit, Data) or bool(refit)
+        self.split += f" ({links.valid.pos.size(1):,} / {links.test.pos.size(1):,} held-out pairs)"
+        self.target, self.identity = None, [data.train]
+        for pairs in data.valid, data.test:
+            self.identity += [pairs.pos, pairs.neg, pairs.neg_dst]
+            if "side" in graph and not across(pairs.pos, graph.side).all():
+                raise ValueError("a held-out pair does not join a user and an item: see data.side")
+        self.identity.append(graph.get("side"))
+        self.versions = [graph]  #: Other forms of the graph, which per-node state serves too.
+        self._adopt(links, links.valid.pos)
+
+    def _adopt(self, links: LinkData, earlier: Tensor | None) -> None:
+        self.links, self.graph, known = links, links.data, Links(links.data)
+        self.held_out = {
+            "valid": HeldOut("valid", links.valid, known),
+            "test": HeldOut("test", links.test, known, earlier),
+        }
+        self._baselines: dict[tuple[str, bool], Baselines] = {}
+
+    def _find_sides(self, data: Data | LinkData) -> None:
+        side = evident_side(self.graph.adjacency)
+        held = [data.valid.pos, data.test.pos] if isinstance(data, LinkData) else []
+        for pairs in held:
+            check_ids(pairs, self.graph.num_nodes, "a held-out pair")
+        if side is not None and all(across(pairs, side).all() for pairs in held):
+            self.graph.side, items = side, int(side.sum())
+            self.notes.append(
+                f"Every edge joins one of {len(side) - items:,} users and one of {items:,} items, "
+                "so only items are recommended to users. data.side would overrule this."
+            )
+
+    def _all_versions(self) -> Iterator[CompressedData]:
+        yield from self.versions
+        pairs = self.links.valid.pos, self.links.test.pos
+        if self.whole is not None:
+            yield self.whole
+        else:  # What the user split is most likely this, with the held-out pairs back in.
+            yield from (with_pairs(self.graph, torch.cat(pairs[:n], 1)) for n in (1, 2))
+
+    def shape(self, settings: Settings) -> Shape:
+        return Shape.of(settings, self.graph, self._all_versions(), None)
+
+    def default_settings(self) -> list[Settings]:
+        return defaults.for_links(self.graph)
+
+    def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
+        valid, side = self.links.valid, self.graph.get("side")
+        if metric is not None:
+            return (link_metric(metric),)
+        if side is None and (valid.neg is not None or valid.neg_dst is not None):
+            return LINK_METRICS
+        few = (self.graph.num_nodes if side is None else side.sum()) <= _FEW_CANDIDATES
+        names = ("ndcg", "recall", "map") if few else ("recall", "ndcg", "map")
+        return tuple(link_metric(f"{name}@20") for name in names)
+
+    def lacks(self, metric: Metric) -> str | None:
+        for name, part in zip(("validation", "test"), self.held_out.values(), strict=True):
+            pairs = part.pairs
+            negatives = pairs.neg_dst if pairs.neg is None else pairs.neg
+            count = 0 if negatives is None else negatives.size(1)
+            if pairs.pos.size(1) and not metric.top and count < metric.min_negatives:
+                return f"{count} {name} negatives are too few for {metric.name}"
+            if pairs.pos.size(1) and metric.top:
+                sources, _, total = part.sources
+                if total == 0:
+                    return f"{metric.name} ranks new links, and every {name} pair is known already"
+                note = f"{metric.name} ranks for {len(sources):,} of {total:,} {name} sources."
+                self.notes += [note] * (len(sources) < total)
+        return None
+
+    def task(
+        self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
+    ) -> Task:
+        model = new_model(settings, shape, self.graph)
+        inputs = model.inputs(self.graph)
+        return LinkTask(model, inputs, self.links.train, self.held_out, metrics, world)
+
+    def baselines(self, metric: Metric, refit: bool) -> Baselines:
+        tested = self._larger if refit and self.whole is None else self
+        if (key := (metric.name, refit)) not in self._baselines:
+            parts = self.held_out["valid"], tested.held_out["test"]
+            self._baselines[key] = link_baselines(*parts, metric)
+        return self._baselines[key]
+
+    def refitted(self, settings: Settings) -> Problem | None:
+        by_default = self.whole is not None and settings.id_embeddings
+        return self._larger if (by_default if self.refit is None else self.refit) else None
+
+    @cached_property
+    def _larger(self) -> "LinkProblem":
+        larger, links = copy.copy(self), self.links
+        if self.whole is None:
+            valid, test = links.valid.pos, links.test.pos
+            added = valid[:, ~among(valid, torch.cat([test, test.flip(0)], 1))]
+            train = None if links.train is None else torch.cat([links.train, added], 1)
+            links = replace(links, data=with_pairs(self.graph, added), train=train)
+            note = "The model was trained again with the validation pairs, and then tested."
+        else:
+            graph = copy.copy(self.whole)
+            graph.side = self.graph.get("side")
+            if "x" not in self.graph:
+                graph.pop("x", None)
+            links = LinkData(graph, links.valid, _NO_PAIRS)
+            note = "The model was trained again on all the edges, after these scores were taken."
+        larger._adopt(links, None)
+        larger.versions, larger.notes = [*self.versions, self.graph], [note]
+        larger.checksum = checksum(links.data, self.identity)
+        return larger
+
+
+def _split(graph: CompressedData, timed: Data | None, seed: int) -> tuple[LinkData, str]:
+    """The validation split of a plain graph, and its description."""
+    if timed is not None:
+        timed = copy.copy(timed)
+        timed.side = graph.get("side")
+        return split_edges(
+            timed, 0.1, 0.0, seed, by="time"
+        ), "the latest 10% of the links to validate"
+    if "side" in graph:
+        links = split_edges(graph, 0.1, 0.0, seed, by="user")
+        if links.valid.pos.size(1):
+            return links, "a random 10% of each user's links to validate"
+    return split_edges(graph, 0.05, 0.0, seed), "a random 5% of the linked pairs to validate"

@@ -1,0 +1,44 @@
+"""Classifying nodes."""
+
+from torch_geometric.data import Data
+
+from pyg_sage.graph import CompressedData
+from pyg_sage.training import defaults
+from pyg_sage.training.metrics import Metric, node_metric, one_class
+from pyg_sage.training.model.model import new_model
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.problems.problem import Problem
+from pyg_sage.training.settings import LINK_SETTINGS, Settings
+from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.tasks.nodes import NodeTask
+from pyg_sage.training.tasks.task import Task
+from pyg_sage.training.world import World
+
+
+class NodeProblem(Problem):
+    foreign_settings = LINK_SETTINGS
+
+    def __init__(self, data: Data, graph: CompressedData, seed: int) -> None:
+        self.labels = labels = Labels.of(data, graph.num_nodes, seed)
+        super().__init__(data, graph, labels.read)
+        self.split, self.target = labels.split, labels.target
+        self.identity = [labels.train, labels.valid, labels.test, labels.y]
+
+    def default_settings(self) -> list[Settings]:
+        return defaults.for_nodes(self.graph, self.labels)
+
+    def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
+        if metric is not None:
+            return (node_metric(metric),)
+        names = self.labels.target.default_metrics(self.labels.y[self.labels.train])
+        return tuple(metric for metric in map(node_metric, names) if not self.lacks(metric))
+
+    def lacks(self, metric: Metric) -> str | None:
+        y = self.labels.y
+        return one_class(metric, y[self.labels.valid], y[self.labels.test], "nodes")
+
+    def task(
+        self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
+    ) -> Task:
+        model = new_model(settings, shape, self.graph, self.labels.known())
+        return NodeTask(model, model.inputs(self.graph), self.labels, metrics, world)

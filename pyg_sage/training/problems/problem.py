@@ -1,0 +1,106 @@
+"""One run's data, checked: what it may hold, how it is split, and the task that it poses."""
+
+import copy
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_sage.graph import CompressedData
+from pyg_sage.graph.attributes import STRUCTURE
+from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.features import is_constant
+from pyg_sage.training.model.graphs import checksum
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.targets import Target
+from pyg_sage.training.settings import Settings, changed
+from pyg_sage.training.tasks.task import Task
+from pyg_sage.training.world import World
+
+Baselines = dict[str, dict[str, float]]  #: By name, and then by "valid" and "test".
+
+#: PyG's names for what would change the task, and which the trainer cannot use.
+_UNUSABLE = {
+    "edge_attr|edge_weights": "the trainer takes one number an edge, as data.edge_weight",
+    "(.*_)?edge_label.*|(train|val|valid|test)_(.*_)?edge.*": (
+        "the trainer learns nodes' labels from y, links from a graph or a LinkData, and pairs' "
+        "labels from the arguments of train_edges"
+    ),
+    "(edge|node)_type|((edge|node)_)?time": "the trainer takes no types, and times only to split by",
+}
+
+
+class Problem(ABC):
+    """Holds no setting, so every candidate of a run shares it."""
+
+    split: str  #: Says how the data is split.
+    graph: CompressedData  #: The one to train on.
+    target: Target | None
+    identity: list[Tensor | None]  #: The labels or pairs, by which a checkpoint knows its data.
+    foreign_settings: tuple[str, ...]  #: Those that only other tasks read.
+
+    def __init__(self, data: Data, graph: CompressedData, read: tuple[str, ...]) -> None:
+        """Refuses or notes the attributes of `data` that are not `read`."""
+        self.given = self.graph = graph
+        self.notes: list[str] = []
+        unread = sorted(set(data.keys()) - {*STRUCTURE, "x", "edge_weight", *read})
+        for key in unread:
+            for pattern, reason in _UNUSABLE.items():
+                if re.fullmatch(pattern, key):
+                    raise ValueError(f"data.{key} would be ignored: {reason}. Remove it to go on")
+        if unread:
+            self.notes.append(f"Not used: {', '.join(f'data.{key}' for key in unread)}.")
+
+    @cached_property
+    def checksum(self) -> str:
+        return checksum(self.given, self.identity)
+
+    def drop_constant_features(self) -> None:
+        if "x" in self.graph and is_constant(self.graph.x):
+            self.graph = copy.copy(self.graph)
+            del self.graph.x
+            self.notes.append("x is the same for every node, so training goes without it.")
+
+    def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
+        """Raises ValueError, before any training, unless these settings and this metric apply."""
+        listed = isinstance(candidates, Sequence) and len(candidates) > 0
+        if not listed or not all(isinstance(settings, Settings) for settings in candidates):
+            raise ValueError(f"settings must be a Settings, several, or None, not {candidates!r}")
+        for settings in candidates:
+            for name in changed(settings, self.foreign_settings):
+                value = getattr(settings, name)
+                raise ValueError(f"{name}={value!r} would be ignored: it is for another task")
+        if lack := self.lacks(metric):
+            raise ValueError(lack)
+
+    def shape(self, settings: Settings) -> Shape:
+        return Shape.of(settings, self.graph, (), self.target)
+
+    def baselines(self, metric: Metric, refit: bool) -> Baselines:
+        """The scores of simple methods, given what the model was given."""
+        return {}
+
+    def refitted(self, settings: Settings) -> "Problem | None":
+        """The problem with more to train on, if the chosen settings are to be trained again."""
+        return None
+
+    @abstractmethod
+    def default_settings(self) -> list[Settings]:
+        """The candidates, for when the user gives none."""
+
+    @abstractmethod
+    def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
+        """The user's metric, or the default ones. The first chooses the epoch."""
+
+    @abstractmethod
+    def lacks(self, metric: Metric) -> str | None:
+        """Why the held-out parts cannot be scored by this metric, if they cannot."""
+
+    @abstractmethod
+    def task(
+        self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
+    ) -> Task:
+        """The task of training a new model."""
