@@ -9,7 +9,8 @@ import math
 from dataclasses import replace
 
 from pyg_sage.graph import CompressedData
-from pyg_sage.training.model.features import is_sparse
+from pyg_sage.training.model.features import is_nearly_constant, is_sparse
+from pyg_sage.training.model.scaling import numeric_columns
 from pyg_sage.training.model.targets import Classes
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
@@ -28,12 +29,19 @@ _FEW_LABELS = (
 
 
 def _inputs(data: CompressedData) -> Settings:
-    """How the features are prepared and dropped, and what stands in where there are none."""
+    """How the features are prepared and dropped, and what stands in where they say nothing."""
+    width = min(128, max(2, data.num_nodes // 4), max(32, _POSITION_VALUES // data.num_nodes))
     if "x" not in data:
-        width = min(128, max(2, data.num_nodes // 4), max(32, _POSITION_VALUES // data.num_nodes))
         return Settings(positions=width, input_dropout=0.1)
+    if "side" not in data and is_nearly_constant(data.x):  # Two sides have id embeddings.
+        return replace(_scaled(data), positions=width, input_dropout=0.1)
+    return _scaled(data)
+
+
+def _scaled(data: CompressedData) -> Settings:
     if is_sparse(data.x):
-        return Settings(scaling="rows", input_dropout=0.5)
+        mixed = numeric_columns(data.x).any()
+        return Settings(scaling="mixed" if mixed else "rows", input_dropout=0.5)
     fits = data.x.numel() <= _RESCALE_UP_TO
     # Few columns each count, where many can stand in for one another.
     dropout = min(0.5, max(0.0, math.log2(data.x.size(1) / 32) / 10))
@@ -62,13 +70,13 @@ def _consistent(settings: Settings, weight: float, smoothing: int) -> Settings:
 def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
     """The candidates for node classification."""
     train, degree = len(labels.train), data.num_edges / data.num_nodes
-    bare, single = "x" not in data, isinstance(labels.target, Classes)
+    inputs, single = _inputs(data), isinstance(labels.target, Classes)
     directed = not data.adjacency.edge_stats().symmetric
     few = single and train < _FEW_LABELS * data.num_nodes
     base = replace(
-        _inputs(data),
+        inputs,
         reverse_edges=directed,
-        label_inputs=bare and single,
+        label_inputs=inputs.positions > 0 and single,
         batch_size=min(2048, max(256, math.ceil(train / 4))),
     )
     wide = replace(
@@ -182,7 +190,7 @@ def for_links(data: CompressedData) -> list[Settings]:
 def for_edges(data: CompressedData, labels: PairLabels) -> list[Settings]:
     """The candidates for classes or numbers on pairs."""
     base = replace(
-        _inputs(data) if "x" in data else Settings(),
+        _scaled(data) if "x" in data else Settings(),
         reverse_edges=not data.adjacency.edge_stats().symmetric,
         label_inputs=True,
         fanouts=(10, 10),

@@ -50,7 +50,8 @@ class Settings:
         diffusion: Messages pass over the graph's diffusion of this many hops; 0 for none.
         edge_weight: Where edge weights act in training: on the messages, or on the draw.
         scaling: "rows" gives each node's features length 1. "columns" standardises each feature,
-            and "robust" does so without regard to outliers, which it then compresses.
+            and "robust" does so without regard to outliers, which it then compresses. "mixed"
+            is "robust" for the numeric columns of a sparse `x`, and "rows" for the others.
         positions: The width of a positional encoding. It ties the model to this graph.
         label_inputs: Whether other nodes' training labels are features. They tie it likewise.
         id_embeddings: Whether each node has a learned input, added to a projection of the features.
@@ -106,7 +107,7 @@ class Settings:
     self_loops: bool = False
     diffusion: int = 0
     edge_weight: Literal["messages", "draw", "ignore"] = "messages"
-    scaling: Literal["none", "rows", "columns", "robust"] = "none"
+    scaling: Literal["none", "rows", "columns", "robust", "mixed"] = "none"
     positions: int = 0
     label_inputs: bool = False
 
@@ -152,10 +153,12 @@ class Settings:
                 valid, wanted = value in get_args(kind), f"one of {', '.join(get_args(kind))}"
             elif name == "fanouts":
                 valid = isinstance(value, tuple) and bool(value)
-                valid = valid and all(isinstance(k, int) and k >= -1 for k in value)
+                valid = valid and all(type(k) is int and k >= -1 for k in value)
                 wanted = "a tuple of one or more integers from -1 up"
             elif not isinstance(value, float | int if kind is float else kind):
                 valid, wanted = False, f"of type {kind.__name__}"
+            elif value is True and kind is not bool:  # False can only mean 0.
+                valid, wanted = False, "a number"
             elif name in _FRACTIONS:
                 valid, wanted = 0 <= value < 1, "at least 0 and below 1"
             elif name in _COUNTS + _POSITIVE:

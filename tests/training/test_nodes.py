@@ -170,7 +170,18 @@ def test_bad_data_is_named_before_training(change, message):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"fanouts": ()}, {"lr": 0}, {"dropout": 1}, {"aggr": "avg"}, {"epochs": 2.5}]
+    "changes",
+    [
+        {"fanouts": ()},
+        {"lr": 0},
+        {"dropout": 1},
+        {"aggr": "avg"},
+        {"epochs": 2.5},
+        {"hidden": True},
+        {"positions": True},
+        {"consistency": True},
+        {"fanouts": (True,)},
+    ],
 )
 def test_bad_settings_are_named(changes):
     with pytest.raises(ValueError, match=next(iter(changes))):

@@ -2,16 +2,28 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import to_undirected
 
 from pyg_sage.datasets import LinkData, Pairs, split_edges
-from pyg_sage.training import Metric, Settings, defaults, placement, train_links, train_nodes
-from pyg_sage.training.model import features
+from pyg_sage.training import (
+    Metric,
+    Settings,
+    defaults,
+    load_model,
+    placement,
+    save_model,
+    train_edges,
+    train_links,
+    train_nodes,
+)
+from pyg_sage.training.model import scaling
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.tasks.labels import Labels
 from tests.graphs import communities, same_weights
@@ -25,6 +37,20 @@ def short_defaults(monkeypatch):
     """The default settings, for a few steps only."""
     lasting = defaults._lasting
     monkeypatch.setattr(defaults, "_lasting", lambda s, _, n, min_epochs: lasting(s, 2, n, 1))
+
+
+def default_scaling(data):
+    candidates = defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes))
+    (name,) = {settings.scaling for settings in candidates}
+    return name
+
+
+def scaled(x, name):
+    return scaling.scaled(x, name, scaling.fitted(x, name)).to_dense()
+
+
+def standard(x):
+    return ((x - x.mean(0)) / x.std(0, correction=0)).float()
 
 
 def unsplit(y):
@@ -52,20 +78,93 @@ def test_outliers_do_not_wreck_the_default_scaling(outliers):
     data = unsplit((age > 45).long())
     data.x = torch.stack([age, torch.randn(300)], 1)
     data.x[: len(outliers), 0] = torch.tensor(outliers)
-    scaling = {s.scaling for s in defaults.for_nodes(compress(data), Labels.of(data, 300))}
-    settings = replace(SMALL, scaling=scaling.pop(), epochs=15)
-    assert not scaling and train_nodes(data, settings, execution=QUIET).test[0] > 0.85
+    settings = replace(SMALL, scaling=default_scaling(data), epochs=15)
+    assert train_nodes(data, settings, execution=QUIET).test[0] > 0.85
 
 
 def test_robust_scaling_is_standard_scaling_of_the_inliers_and_keeps_the_order():
     x = torch.stack([torch.rand(500), torch.rand(500).lt(0.2), torch.rand(500).lt(0.2) * 7.0], 1)
-    assert_close(
-        features.column_moments(x, False), torch.stack([x.mean(0), x.std(0, correction=0)])
-    )
+    assert_close(scaled(x, "columns"), standard(x))
     far = torch.cat([x, torch.tensor([[1e6], [1e9]]).expand(2, 3)])
-    z = features.standardized(far, features.column_moments(far, True), True)
+    z = scaled(far, "robust")
     assert_close(z[:500], (x - x.mean(0)) / x.std(0, correction=0))
     assert (z[500] > 4).all() and (z[500] < z[501]).all() and (z[501] < 30).all()
+
+
+@pytest.mark.parametrize("sentinels", [{-9999: 330}, {9999: 540}, {-9999: 200, 999_999: 200}])
+@pytest.mark.parametrize("values", [2, 60])
+def test_sentinels_may_outnumber_the_real_values(sentinels, values):
+    marks = torch.tensor(list(sentinels)).repeat_interleave(torch.tensor(list(sentinels.values())))
+    real = torch.randint(values, (600 - len(marks),)).float()
+    z = scaled(torch.cat([real, marks])[:, None], "robust")[:, 0]
+    assert_close(z, torch.cat([standard(real), 4.0 * marks.sign()]))
+
+
+def test_common_values_far_from_the_rest_stay_apart():
+    levels = torch.tensor([0.0, 100, 200])
+    z = scaled(torch.cat([levels.repeat(100), 73 + torch.rand(30)])[:, None], "robust")[:3, 0]
+    assert (z.diff() > 1).all()
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda u: 18 + 60 * u,
+        lambda u: u - 0.5,
+        lambda u: u.gt(0.3) * u / 1000,
+        lambda u: (u - 0.6).relu() * 50_000,
+        lambda u: 1.7e9 + 60 * u.double(),
+    ],
+)
+def test_numbers_among_sparse_columns_are_scaled_by_column(layout, column):
+    number = column(torch.rand(200, 1))
+    words = (torch.rand(200, 200).argsort(1) < 4).float()
+    data = unsplit(torch.arange(200) % 2).update({"x": layout(words)})
+    assert default_scaling(data) == "rows"
+    data.x = layout(torch.cat([number, words], 1))
+    x = task_for(data, replace(SMALL, scaling=default_scaling(data))).data.x
+    assert x.layout == torch.sparse_csr
+    assert_close(x.to_dense(), torch.cat([words, standard(number)], 1) / 2)
+
+
+def test_counts_of_words_are_no_numbers():
+    rates = 1 / torch.arange(1.0, 401).expand(200, -1)
+    data = unsplit(torch.arange(200) % 2).update({"x": torch.poisson(rates)})
+    assert default_scaling(data) == "rows"
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(torch.float64, 0), (torch.int64, 200)])
+def test_large_offsets_lose_no_digits_in_training_or_serving(dtype, width, tmp_path):
+    age = torch.randint(18, 78, (200, 1))
+    x = torch.cat([age, torch.eye(200)[:, :width]], 1).to(dtype)
+    near, far = (unsplit((age[:, 0] > 45).long()).update({"x": x.clone()}) for _ in range(2))
+    far.x[:, 0] += 1_700_000_000
+    settings = replace(SMALL, scaling=default_scaling(far))
+    save_model(train_nodes(far, settings, execution=QUIET).model, tmp_path / "m")
+    expected = train_nodes(near, settings, execution=QUIET).model.predict(near)
+    assert_close(load_model(tmp_path / "m").predict(far), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["none", "rows", "columns"])
+def test_the_other_scalings_read_float64_as_float32(name):
+    data, settings = communities(30), replace(SMALL, scaling=name)
+    data.x = data.x.double() + 1000 / 3
+    wide = task_for(data, settings).data.x
+    assert torch.equal(wide, task_for(data.update({"x": data.x.float()}), settings).data.x)
+    with pytest.raises(ValueError, match="x is the same for every node"):
+        task_for(data.update({"x": data.x.double() + 1e12}), settings)
+
+
+def test_nearly_constant_features_get_positions_too(short_defaults):
+    data = communities(60).update({"x": torch.ones(60, 1)})
+    data.x[0] = 2
+    for train in train_nodes, train_links:
+        report = train(data, execution=QUIET)
+        assert report.settings.positions and report.model.shape.num_features == 1
+        assert "the same for nearly every node" in str(report)
+    pairs = data.edge_index
+    assert not train_edges(data, pairs, data.y[pairs[0]], execution=QUIET).settings.positions
 
 
 @pytest.mark.parametrize(
@@ -95,6 +194,13 @@ def test_a_split_is_used_under_its_usual_names(names):
         ({"test_idx": torch.arange(9)}, "test_idx, but no train_mask"),
         ({"train_idx": torch.arange(9), "train_mask": torch.arange(60) < 8}, "different nodes"),
         ({"train_idx": torch.arange(30), "test_rows": torch.arange(30, 60)}, r"data\.test_rows"),
+        ({"tr_idx": torch.arange(9)}, r"data\.tr_idx looks like a split"),
+        ({"teIds": [1, 2]}, r"data\.teIds looks like a split"),
+        ({"holdout_mask": torch.arange(60) < 8}, r"data\.holdout_mask looks like a split"),
+        ({"isTest": np.arange(60) < 8}, r"data\.isTest looks like a split"),
+        ({"is_test": torch.arange(60) < 8}, "is_test, but no train_mask"),
+        ({"mask": torch.arange(60) < 8}, r"data\.mask looks like a split"),
+        ({"role": np.array(["train", "test"] * 30)}, r"data\.role looks like a split"),
     ],
 )
 def test_a_split_that_cannot_be_read_is_refused(more, message):
@@ -111,6 +217,8 @@ def test_a_split_that_cannot_be_read_is_refused(more, message):
         (torch.arange(600) % 50 + 18, "look like amounts"),
         (torch.arange(600) % 12 * 25, "look like amounts"),
         (torch.arange(600.0) % 40, "look like amounts"),
+        (torch.tensor([100, 150, 199]).repeat(200), "look like amounts"),
+        (torch.tensor(np.random.default_rng(0).poisson(6, 600)), "look like amounts"),
     ],
 )
 def test_labels_that_read_two_ways_name_the_choice(y, message):
@@ -121,6 +229,39 @@ def test_labels_that_read_two_ways_name_the_choice(y, message):
     labels = Labels.of(data, 600)
     assert labels.target.width == data.num_classes
     assert len(labels.train) + len(labels.valid) + len(labels.test) == (y >= 0).sum()
+
+
+def test_other_attributes_are_no_split():
+    more = {"is_bot": torch.arange(60) < 8, "holdings": torch.rand(60), "names": ["a"] * 60}
+    assert "random" in Labels.of(unsplit(torch.arange(60) % 3).update(more), 60).split
+
+
+@pytest.mark.parametrize(
+    ("y", "note"),
+    [
+        (torch.arange(200) % 4 - 1, "50 of the 200 nodes have y = -1, and are taken as unlabelled"),
+        (torch.tensor([0, 1, torch.nan, 1]).repeat(50), "50 of the 200 nodes have y = nan"),
+        (F.one_hot(torch.arange(200) % 3), "pass y.argmax(1)"),
+        (torch.tensor(np.random.default_rng(0).poisson(2, 200)), "thin out as counts do"),
+        (torch.arange(200) % 5 + 1, "6 classes in no order, though only 5 of them occur"),
+    ],
+)
+def test_the_report_says_how_doubtful_labels_were_read(y, note):
+    assert note in str(train_nodes(unsplit(y), SMALL, execution=QUIET))
+
+
+def test_classes_may_be_rare_absent_or_sorted_by_size():
+    sizes = (300 / torch.arange(1, 48) ** 1.2).long()
+    gaps = sizes[torch.randperm(47)].index_fill(0, torch.arange(3, 47, 3), 0)
+    for y in map(torch.repeat_interleave, (sizes, sizes.flip(0), gaps)):
+        assert Labels.of(Data(y=y), len(y)).target.width == 47
+
+
+@pytest.mark.parametrize(("counts", "more"), [([98, 98, 4], ["macro_f1"]), ([80, 80, 40], [])])
+def test_macro_f1_is_reported_beside_accuracy_where_a_class_is_rare(counts, more):
+    data = unsplit(torch.repeat_interleave(torch.tensor(counts)))
+    report = train_nodes(data, SMALL, execution=QUIET)
+    assert report.metric == "accuracy" and list(report.best.test) == ["accuracy", *more]
 
 
 def test_many_classes_and_classes_of_the_test_set_alone_have_their_outputs():

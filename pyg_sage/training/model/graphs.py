@@ -43,7 +43,7 @@ def fingerprint(graph: Graph) -> str:
 
 def checksum(data: CompressedData, others: Iterable[Tensor | None]) -> str:
     """Changes with any edge, weight or feature of `data`, and with any of the other tensors."""
-    x, total = sparse.parts(data.x) if "x" in data else (), 0
+    x, total = sparse.parts(features.narrowed(data.x)) if "x" in data else (), 0
     for tensor in data.adjacency.ptr, data.adjacency.src, data.get("edge_weight"), *x, *others:
         if tensor is not None and tensor.numel():
             for chunk in features.chunks(tensor):

@@ -18,7 +18,7 @@ from pyg_sage.nn.decoders import Decoder, DistMultDecoder, DotDecoder, LabelDeco
 from pyg_sage.nn.encoder import Encoder
 from pyg_sage.nn.ranking import EmbeddingScorer
 from pyg_sage.training import placement
-from pyg_sage.training.model import features
+from pyg_sage.training.model import features, scaling
 from pyg_sage.training.model.graphs import compress, fingerprint
 from pyg_sage.training.model.links import Links
 from pyg_sage.training.model.shape import Shape
@@ -77,9 +77,8 @@ class Model(torch.nn.Module):
             self.encoder = Encoder(s.hidden, nodes * s.id_embeddings, width, *rates)
         self.net = _network(s, None if self.encoder else width, outputs)
         self.decoder = _decoder(s, shape)
-        by_column = s.scaling in ("columns", "robust")
         buffers = {
-            "moments": torch.empty(2, shape.num_features) if by_column else None,
+            "moments": scaling.unfitted(s.scaling, shape.num_features),
             "positions": torch.empty(nodes, s.positions) if s.positions else None,
             "labels": torch.empty(nodes, dtype=torch.long) if num_labels else None,
             "summaries": torch.zeros(nodes, shape.num_summaries) if shape.num_summaries else None,
@@ -251,12 +250,7 @@ class Model(torch.nn.Module):
             found = data.x.size(1) if "x" in data else 0
             if found != shape.num_features:
                 raise ValueError(f"the model takes {shape.num_features} features, not {found}")
-            parts.append(data.x)
-        if self.moments is not None:
-            robust = settings.scaling == "robust"
-            parts[0] = features.standardized(data.x, self.moments.to(device), robust)
-        elif settings.scaling == "rows":
-            parts[0] = features.unit_rows(features.joined(parts))
+            parts.append(scaling.scaled(data.x, settings.scaling, self.moments))
         if self.positions is not None:
             parts.append(rows_of(self.positions, rows).to(device))
         if self.labels is not None:
@@ -339,13 +333,15 @@ def new_model(
         raise ValueError("scaling needs features, but the graph has no x")
     model = Model(settings, shape)
     sees_degree = settings.aggr == "sum" and model.moments is None
-    if not (shape.num_nodes or sees_degree) and features.is_constant(data.x):
+    x = data.x if "x" in data and not (shape.num_nodes or sees_degree) else None
+    exact = settings.scaling in ("robust", "mixed")
+    if x is not None and features.is_constant(x if exact else features.narrowed(x)):
         raise ValueError(
             "x is the same for every node, so they would all get the same output: give it "
             "features, or set positions (such as 128)"
         )
     if model.moments is not None:
-        model.moments = features.column_moments(data.x.to_dense(), settings.scaling == "robust")
+        model.moments = scaling.fitted(data.x, settings.scaling)
     if settings.positions:
         undirected = transforms.with_reverses(data).adjacency
         model.positions = features.positional_encoding(undirected, settings.positions)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _IMBALANCED = 0.85  # With this fraction in one class, accuracy hardly sees the others.
+_RARE = 0.2  # Of the commonest class's size.
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Classes(Target):
         return out.softmax(1)
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
-        count, commonest = y.bincount().max(0)
+        sizes = y.bincount()
+        count, commonest = sizes.max(0)
         if count < _IMBALANCED * len(y):
-            return ("accuracy",)
+            return "accuracy", *_for_rare_classes(sizes)
         if self.width == 2 and commonest == 0:
             return "average_precision", "macro_f1", "accuracy"
         return "macro_f1", "accuracy"
@@ -62,7 +64,7 @@ class MultiLabel(Target):
         return out.sigmoid()
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
-        return ("micro_f1",)
+        return "micro_f1", *_for_rare_classes(y.sum(0))
 
 
 @dataclass(frozen=True)
@@ -86,3 +88,8 @@ class Numbers(Target):
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
         return "rmse", "mae", "r2"
+
+
+def _for_rare_classes(sizes: Tensor) -> tuple[str, ...]:
+    """Macro-F1, if a class is so small that a score over all labels hardly sees it."""
+    return ("macro_f1",) if ((sizes > 0) & (sizes < _RARE * sizes.max())).any() else ()

@@ -21,6 +21,7 @@ class NodeProblem(Problem):
     def __init__(self, data: Data, graph: CompressedData, seed: int) -> None:
         self.labels = labels = Labels.of(data, graph.num_nodes, seed)
         super().__init__(data, graph, labels.read)
+        self.notes += labels.notes
         self.split, self.target = labels.split, labels.target
         self.identity = [labels.train, labels.valid, labels.test, labels.y]
 

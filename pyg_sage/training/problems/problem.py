@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.attributes import STRUCTURE
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.features import is_constant
+from pyg_sage.training.model.features import is_constant, is_nearly_constant
 from pyg_sage.training.model.graphs import checksum
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.targets import Target
@@ -29,7 +29,7 @@ _UNUSABLE = {
         "the trainer learns nodes' labels from y, links from a graph or a LinkData, and pairs' "
         "labels from the arguments of train_edges"
     ),
-    "(edge|node)_type|((edge|node)_)?time": "the trainer takes no types, and times only to split by",
+    "(edge|node)_type|((edge|node)_)?time": "the trainer takes no types, and times only to split",
 }
 
 
@@ -63,6 +63,11 @@ class Problem(ABC):
             self.graph = copy.copy(self.graph)
             del self.graph.x
             self.notes.append("x is the same for every node, so training goes without it.")
+        elif "x" in self.graph and is_nearly_constant(self.graph.x):
+            self.notes.append(
+                "x is the same for nearly every node, so the model also knows nodes by their "
+                "place in this graph."
+            )
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         """Raises ValueError, before any training, unless these settings and this metric apply."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -13,7 +14,13 @@ from pyg_sage.training.model.targets import Classes, MultiLabel, Target
 
 _PARTS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing"}
 _FORMS = "mask|masks|idx|index|indices|id|ids|node|nodes|set"
+#: Words that suggest a split only in the name of a mask or of a list of ids.
+_HINTS = (
+    "(train|valid|test|eval|hold|held|split|fold|partition|(un)?label+ed|(un)?seen).*|.*masks?"
+    "|(tr|trn|va|val|vl|vld|dev|te|ts|tst)(idx|ids?|set)?|cv|kfold|oos|subset"
+)
 _MAX_OBVIOUS_CLASSES = 10
+_NOISE = 2.0  # In the square root of a count, whose standard deviation is 0.5.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +34,7 @@ class Labels:
     target: Target
     split: str  #: Says where the parts came from.
     read: tuple[str, ...]  #: The attributes that they were read from.
+    notes: tuple[str, ...]  #: How `y` was read, where it could have been meant otherwise.
 
     def known(self) -> Tensor:
         """`y` on the training nodes, and -1 elsewhere."""
@@ -44,11 +52,12 @@ class Labels:
         labelled = y >= 0 if y.dim() == 1 else (y >= 0).all(1)
         classes = torch.where(labelled, y.long() if y.dim() == 1 else 0, -1)
         (train, valid, test), names = _given_split(data, num_nodes)
-        split = ", ".join(names)
+        split, notes = ", ".join(names), []
         if train is None:
             _check_negative_labels(data, y)
             train, valid, test = (m.nonzero()[:, 0] for m in random_split(classes, seed=seed))
             split = f"random 60/20/20 of the {int(labelled.sum()):,} labelled nodes"
+            notes += _unlabelled(y[~labelled], f"the {num_nodes:,} nodes")
         if len(train) == 0:
             raise ValueError("the training set is empty")
         if valid is None:
@@ -57,7 +66,9 @@ class Labels:
             split += ", and a random fifth of the training nodes to validate"
         if len(valid) == 0:
             raise ValueError("the validation set is empty: too few nodes have labels")
-        test = train[:0] if test is None else test[labelled[test]]
+        test = train[:0] if test is None else test
+        notes += _unlabelled(y[test[~labelled[test]]], f"the {len(test):,} test nodes")
+        test = test[labelled[test]]
         split += f" ({len(train):,} / {len(valid):,} / {len(test):,} nodes)"
 
         used = torch.cat([train, valid, test])
@@ -66,11 +77,19 @@ class Labels:
         read = "y", "num_classes", *names
         if y.dim() == 2:
             _refuse(used, y, ((y[used] != 0) & (y[used] != 1)).any(1), "labels must be 0 or 1")
-            return cls(y.float(), train, valid, test, MultiLabel(y.size(1)), split, read)
+            if y[used].sum(1).max() == 1:
+                notes.append(
+                    f"No node has more than one of y's {y.size(1)} labels, yet each is learnt as a "
+                    "yes or no of its own. For one class a node, pass y.argmax(1), with -1 for no "
+                    "label."
+                )
+            return cls(y.float(), train, valid, test, MultiLabel(y.size(1)), split, read, (*notes,))
         target = Classes(_num_classes(data, y, used))
         if len(classes[train].unique()) < 2:
             raise ValueError(f"every training node has class {int(y[train[0]])}: it takes two")
-        return cls(classes, train, valid, test, target, split, read)
+        if "num_classes" not in data:
+            notes += _doubts(classes[used].bincount())
+        return cls(classes, train, valid, test, target, split, read, (*notes,))
 
 
 def _read_y(data: Data, num_nodes: int) -> Tensor:
@@ -100,7 +119,8 @@ def _given_split(data: Data, num_nodes: int) -> tuple[list[Tensor | None], list[
         names += found
     pattern = f"(^|_)({'|'.join(_PARTS.values())}|splits?|folds?)(_|\\d|$)"
     for key in keys if any(part is None for part in parts) else ():
-        if key not in names and re.search(pattern, key, re.IGNORECASE):
+        named = key not in names and re.search(pattern, key, re.IGNORECASE)
+        if named or (not names and _suggests_split(key, data[key])):
             raise ValueError(
                 f"data.{key} looks like a split, in a form that the trainer cannot read: give "
                 "train_mask, val_mask and test_mask, or remove it"
@@ -108,6 +128,27 @@ def _given_split(data: Data, num_nodes: int) -> tuple[list[Tensor | None], list[
     if parts[0] is None and names:
         raise ValueError(f"data has {names[0]}, but no train_mask")
     return parts, names
+
+
+def _suggests_split(key: str, value: object) -> bool:
+    """Whether these are masks or ids under a name such as `tr_idx`, or the names of the parts."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
+    hinted = any(re.fullmatch(_HINTS, word.lower()) for word in words)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":
+        value = value.ravel().tolist()
+    if isinstance(value, list | tuple) and value and isinstance(value[0], str):
+        return hinted or {"train", "test"} <= {str(name).lower() for name in value}
+    if isinstance(value, Tensor | np.ndarray):
+        return hinted and value.ndim > 0 and bool((value * 1 % 1 == 0).all())
+    return hinted and isinstance(value, list | tuple | range | set | dict)
+
+
+def _unlabelled(y: Tensor, among: str) -> list[str]:
+    """A note on the nodes that have these labels, if there are any."""
+    if len(y) == 0:
+        return []
+    marks = " or ".join(sorted({f"{v:g}" for v in y[~(y >= 0)].unique()[:3].tolist()}))
+    return [f"{len(y):,} of {among} have y = {marks}, and are taken as unlabelled."]
 
 
 def _check_negative_labels(data: Data, y: Tensor) -> None:
@@ -131,15 +172,48 @@ def _num_classes(data: Data, y: Tensor, used: Tensor) -> int:
         _refuse(used, y, values >= count, f"num_classes is {count}")
         return count
     distinct, low, high = len(values.unique()), int(values.min()), int(values.max())
-    scattered = low > 1 or distinct < 0.75 * high or distinct > len(used) / 4
+    scattered = low > 1 or distinct < 0.5 * high or distinct > len(used) / 4
     many = distinct > _MAX_OBVIOUS_CLASSES
-    if high >= len(y) or (many and (scattered or y.is_floating_point())):
+    if (
+        high >= len(y)
+        or high > max(_MAX_OBVIOUS_CLASSES, 4 * distinct)
+        or (many and (scattered or y.is_floating_point() or _bell(values.long().bincount())))
+    ):
         raise ValueError(
             f"y has {distinct:,} different values, and node {int(used[values.argmax()])} has the "
             f"label {high}: these look like amounts, and the trainer only classifies. Put them "
             "into bins or, if they are classes, number them from 0 and set data.num_classes"
         )
     return high + 1
+
+
+def _thins_out(sizes: Tensor) -> bool:
+    """Whether the classes' sizes, in order, have one peak and a thin tail, as counts' do."""
+    roots, peak = sizes.double().sqrt(), int(sizes.argmax())
+    slopes = roots[: peak + 1], roots[peak:].flip(0)
+    smooth = all((slope.cummax(0).values - slope).max() < _NOISE for slope in slopes)
+    return smooth and bool(roots[peak] > 2 * roots[-1] + _NOISE)
+
+
+def _bell(sizes: Tensor) -> bool:
+    """Whether they thin out on both sides of a broad peak. Classes sorted by size do on one."""
+    broad = (sizes >= sizes.max() / 2).sum() >= 3
+    return bool(broad) and _thins_out(sizes) and _thins_out(sizes.flip(0))
+
+
+def _doubts(sizes: Tensor) -> list[str]:
+    """A note if classes of these sizes may be amounts, which is not likely enough to refuse."""
+    present = int(sizes.count_nonzero())
+    if present >= 5 and _thins_out(sizes):
+        doubt = "they thin out as counts do"
+    elif present < len(sizes):
+        doubt = f"only {present:,} of them occur"
+    else:
+        return []
+    return [
+        f"y is taken as {len(sizes):,} classes in no order, though {doubt}. The trainer has no "
+        "regression on nodes. data.num_classes confirms that they are classes."
+    ]
 
 
 def _refuse(nodes: Tensor, y: Tensor, wrong: Tensor, rule: str) -> None:
