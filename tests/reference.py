@@ -3,14 +3,20 @@
 import torch
 
 
-def dense_conv(conv, x, edge_index, weight=None, x_dst=None, aggr=None):
+def dense_conv(conv, x, edge_index, weight=None, x_dst=None, aggr=None, attr=None):
+    return dense_finish(conv, dense_w(conv, x, edge_index, weight, x_dst, aggr, attr))
+
+
+def dense_w(conv, x, edge_index, weight=None, x_dst=None, aggr=None, attr=None):
+    """W [n ‖ x]."""
     x_dst = x if x_dst is None else x_dst
     edges = edge_index.size(1)
     weight = torch.ones(edges) if weight is None else weight.reshape(-1)
     weight = weight.double()
     into = torch.arange(len(x_dst))[:, None] == edge_index[1]
     sent = x.double() @ conv.Q.weight.double().T + conv.Q.bias.double()
-    sent = (sent if conv.q_act is None else conv.q_act(sent))[edge_index[0]] * weight[:, None]
+    sent = sent[edge_index[0]] + (0 if attr is None else attr.double() @ conv.E.weight.double().T)
+    sent = (sent if conv.q_act is None else conv.q_act(sent)) * weight[:, None]
     aggr = aggr or conv.aggr
     n = into.double() @ sent
     if aggr == "mean":
@@ -19,7 +25,10 @@ def dense_conv(conv, x, edge_index, weight=None, x_dst=None, aggr=None):
     elif aggr in ("max", "min"):
         pick = torch.amax if aggr == "max" else torch.amin
         n = torch.stack([pick(sent[row], 0) if row.any() else n[0] * 0 for row in into])
-    z = torch.cat([n, x_dst.double()], 1) @ conv.W.weight.double().T + conv.W.bias.double()
+    return torch.cat([n, x_dst.double()], 1) @ conv.W.weight.double().T + conv.W.bias.double()
+
+
+def dense_finish(conv, z):
     z = z if conv.act is None else conv.act(z)
     z = z if conv.bias is None else z + conv.bias.double()
     if not conv.normalize:

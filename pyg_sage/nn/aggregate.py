@@ -1,13 +1,16 @@
 """Differentiable sums and maxima over a block's neighbours, with no edges × channels tensor."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage.graph.block import Block
+from pyg_sage.graph.sparse import take_rows
 from pyg_sage.kernels.cpu import aggregate as cpu
+from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.autograd import (
     differentiable_gradients,
     kernels_for,
@@ -51,6 +54,34 @@ def neighbor_sum(
     return torch.cat([out.to(beside.dtype), beside[: len(out)]], 1)
 
 
+class NeighborSum(NamedTuple):
+    """The arguments of a `neighbor_sum` that is yet to be taken."""
+
+    x: Tensor
+    block: Block
+    weight: Tensor | None
+    scale: Tensor | None
+
+
+def side_by_side(parts: Sequence[Any], rows: int) -> Tensor:
+    """`NeighborSum`s and the first `rows` rows of matrices, as the columns of one matrix."""
+    first, last = parts[0], parts[-1]
+    if len(parts) == 1:
+        return neighbor_sum(*first) if type(first) is NeighborSum else take_rows(first, 0, rows)
+    if len(parts) == 2 and type(first) is NeighborSum and type(last) is not NeighborSum:
+        return neighbor_sum(*first, beside=last)
+    parts = [p if type(p) is NeighborSum else (p, None, None, None) for p in parts]
+    dtype = parts[-1][0].dtype
+    if all(suits_cpu_kernels(x) and x.dtype == dtype for x, *_ in parts):
+        tensors = [tensor for x, _, *factors in parts for tensor in (x, *factors)]
+        return _SideBySide.apply(rows, [part[1] for part in parts], *tensors)
+    columns = [take_rows(p[0], 0, rows) if p[1] is None else neighbor_sum(*p) for p in parts]
+    dtype = parts[0][0].dtype
+    if torch.is_autocast_enabled(device := columns[0].device.type):
+        dtype = torch.get_autocast_dtype(device)  # A matrix product comes next.
+    return torch.cat([column.to(dtype) for column in columns], 1)
+
+
 def neighbor_max(x: Tensor, block: Block, weight: Tensor | None) -> Tensor:
     """Row i is the largest `weight_ji * x_j` by channel, or 0 without neighbours."""
     if suits_cpu_kernels(x):
@@ -85,39 +116,85 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, scale, beside = saved = ctx.saved_tensors
-        block, graph, kernels, width = ctx.block, ctx.block.graph, ctx.kernels, x.size(1)
-        if needs_definition(grad):
+        state = ctx.block, ctx.own, ctx.kernels
+        found = _sum_gradients(grad, ctx.saved_tensors, ctx.needs_input_grad[:4], *state)
+        return *found, None, None, None, None
 
-            def definition(x: Tensor, weight: Any, scale: Any, beside: Any) -> Tensor:
-                out = scatter_messages(x, weight, block, "sum")
-                out = out if scale is None else out * scale[:, None]
-                beside = x if ctx.own else beside
-                return out if beside is None else torch.cat([out, beside[: len(out)]], 1)
 
-            return *differentiable_gradients(definition, saved, grad), None, None, None, None
+class _SideBySide(torch.autograd.Function):
+    """Takes `x`, `weight` and `scale` for each block. Without a block, `x` is copied."""
 
-        needs_x, needs_weight, _, needs_beside = ctx.needs_input_grad[:4]
-        grad = grad.contiguous()
-        grad_x = grad_weight = grad_beside = None
-        if needs_x and kernels.should_scatter(max(graph.num_edges, x.size(0)) * width):
-            edges = graph.ptr, graph.src, weight, scale
-            grad_x = kernels.scatter_sum(edges, grad, x.shape, ctx.own)
-        elif needs_x:
-            back = block.transposed
-            factor = None if weight is None else back.arrange(weight)
-            if scale is not None:
-                scales = scale.index_select(0, back.src)
-                factor = scales if factor is None else factor * scales
-            added, wide = grad if ctx.own else None, torch.promote_types(x.dtype, torch.float32)
-            edges = back.ptr, back.src, factor, None
-            grad_x = _pad_rows(kernels.gather_sum(edges, grad, width, wide, added), len(x))
-        if needs_weight:
-            dots = cpu.edge_dots(graph.ptr, graph.src, grad, x)
-            grad_weight = dots if scale is None else dots * block.spread(scale)
-        if needs_beside:
-            grad_beside = _pad_rows(grad[:, width:], len(beside))
-        return grad_x, grad_weight, None, grad_beside, None, None, None, None
+    @staticmethod
+    def forward(ctx: Any, rows: int, blocks: list[Block | None], *tensors: Any) -> Tensor:
+        ctx.blocks = blocks
+        ctx.save_for_backward(*tensors)
+        total, column = sum(x.size(1) for x in tensors[::3]), 0
+        buffer = empty(rows + 1, total, dtype=tensors[0].dtype)
+        values = buffer.numpy().reshape(-1)
+        for k, block in enumerate(blocks):
+            x, weight, scale = tensors[3 * k : 3 * k + 3]
+            if block is None:
+                buffer[:rows, column : column + x.size(1)] = x[:rows]
+            else:  # The spare row lets a contiguous matrix start at any column.
+                shifted = values[column : column + rows * total].reshape(rows, total)
+                edges = block.graph.ptr, block.graph.src, weight, scale
+                cpu.gather_into(shifted, edges, x, x.size(1))
+            column += x.size(1)
+        return buffer[:rows]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        tensors, found = ctx.saved_tensors, list[Tensor | None]()
+        grads = grad.split_with_sizes([x.size(1) for x in tensors[::3]], 1)
+        for k, block in enumerate(ctx.blocks):
+            saved, needs = tensors[3 * k : 3 * k + 3], ctx.needs_input_grad[3 * k + 2 : 3 * k + 5]
+            if not any(needs):
+                found += None, None, None
+            elif block is None:
+                found += _pad_rows(grads[k], len(saved[0])), None, None
+            else:
+                inputs = (*saved, None), (*needs, False)
+                found += _sum_gradients(grads[k], *inputs, block, False, cpu)[:3]
+        return None, None, *found
+
+
+def _sum_gradients(
+    grad: Tensor, saved: Sequence[Any], needs: Sequence[bool], block: Block, own: bool, kernels: Any
+) -> list[Tensor | None]:
+    """The gradients of `_Sum` for `x`, `weight`, `scale` and `beside`."""
+    x, weight, scale, beside = saved
+    graph, width = block.graph, x.size(1)
+    if needs_definition(grad):
+
+        def definition(x: Tensor, weight: Any, scale: Any, beside: Any) -> Tensor:
+            out = scatter_messages(x, weight, block, "sum")
+            out = out if scale is None else out * scale[:, None]
+            beside = x if own else beside
+            return out if beside is None else torch.cat([out, beside[: len(out)]], 1)
+
+        return differentiable_gradients(definition, saved, grad)
+
+    needs_x, needs_weight, _, needs_beside = needs
+    grad = grad.contiguous()
+    grad_x = grad_weight = grad_beside = None
+    if needs_x and kernels.should_scatter(max(graph.num_edges, x.size(0)) * width):
+        edges = graph.ptr, graph.src, weight, scale
+        grad_x = kernels.scatter_sum(edges, grad, x.shape, own)
+    elif needs_x:
+        back = block.transposed
+        factor = None if weight is None else back.arrange(weight)
+        if scale is not None:
+            scales = scale.index_select(0, back.src)
+            factor = scales if factor is None else factor * scales
+        added, wide = grad if own else None, torch.promote_types(x.dtype, torch.float32)
+        edges = back.ptr, back.src, factor, None
+        grad_x = _pad_rows(kernels.gather_sum(edges, grad, width, wide, added), len(x))
+    if needs_weight:
+        dots = cpu.edge_dots(graph.ptr, graph.src, grad, x)
+        grad_weight = dots if scale is None else dots * block.spread(scale)
+    if needs_beside:
+        grad_beside = _pad_rows(grad[:, width:], len(beside))
+    return [grad_x, grad_weight, None, grad_beside]
 
 
 def _pad_rows(grad: Tensor, rows: int) -> Tensor:

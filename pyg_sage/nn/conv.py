@@ -1,6 +1,7 @@
 """The GraphSAGE layer."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, Optional
 
 import torch
@@ -19,6 +20,15 @@ from pyg_sage.graph.sparse import dense_or_csr, is_csr, to_dense
 from pyg_sage.nn._fused.dense import finish
 from pyg_sage.nn._fused.layer import FusedLayer, stock_test
 from pyg_sage.nn._fused.light import AddRoot, LightLayer
+from pyg_sage.nn.edge_features import (
+    block_of,
+    check_edge_attr,
+    check_presence,
+    edge_rows,
+    features_of,
+    keyword_only_edge_attr,
+    materialize_edges,
+)
 
 Activation = str | Callable[[Tensor], Tensor] | None
 
@@ -45,6 +55,8 @@ class WeightedSAGEConv(MessagePassing):
             paper's pooling aggregator.
         normalize: Whether to divide each row by its length.
         bias: Whether to add the last bias. Q and W always have their own.
+        edge_dim: The width of the edge features a, or -1 to take it from the first call. The
+            message is then `q_act(Q x_j + E a_ji)`.
         project: If False, the layer has no Q and no W, as in LightGCN: z_i is
             `act(n_i + root_scale · x_i) + bias`. It takes a mean or a sum, and keeps the width.
         root_scale: That fixed weight of a node's own row.
@@ -68,6 +80,7 @@ class WeightedSAGEConv(MessagePassing):
         normalize: bool = True,
         bias: bool = True,
         *,
+        edge_dim: int | None = None,
         project: bool = True,
         root_scale: float = 1.0,
         aggr_kwargs: dict[str, Any] | None = None,
@@ -77,13 +90,17 @@ class WeightedSAGEConv(MessagePassing):
     ) -> None:
         if out_channels < 1:
             raise ValueError(f"out_channels must be at least 1, not {out_channels}")
+        if edge_dim not in (None, -1) and (not isinstance(edge_dim, Integral) or edge_dim < 1):
+            raise ValueError(f"edge_dim must be a width, -1 or None, not {edge_dim!r}")
+        if edge_dim is not None and not project:
+            raise ValueError("edge_dim needs project=True: project=False learns no projection")
         if aggr in ("lstm", "gru"):
             sizes = {"in_channels": out_channels, "out_channels": out_channels}
             aggr_kwargs = sizes | (aggr_kwargs or {})
         layout = {"flow": flow, "node_dim": node_dim, "decomposed_layers": decomposed_layers}
         super().__init__(aggr, aggr_kwargs=aggr_kwargs, **layout)
         self.in_channels, self.out_channels, self.normalize = in_channels, out_channels, normalize
-        self.act, self.q_act = _activation(act), _activation(q_act)
+        self.act, self.q_act = activation(act), activation(q_act)
 
         source, root = in_channels if isinstance(in_channels, tuple | list) else (in_channels,) * 2
         self.aggr_channels = self._aggregated_width()
@@ -91,8 +108,8 @@ class WeightedSAGEConv(MessagePassing):
         if project:
             if root_scale != 1:
                 raise ValueError("root_scale needs project=False: otherwise W learns that weight")
-            self.Q = _linear(source, out_channels)
-            self.W = _linear(self.aggr_channels + root if root > 0 else -1, out_channels)
+            self.Q = linear_layer(source, out_channels)
+            self.W = linear_layer(self.aggr_channels + root if root > 0 else -1, out_channels)
         else:
             if {source, root} - {out_channels, -1}:
                 raise ValueError(
@@ -101,7 +118,14 @@ class WeightedSAGEConv(MessagePassing):
             if self.reduce not in ("mean", "sum") or q_act is not None:
                 raise ValueError("project=False takes aggr='mean' or 'sum', and no q_act")
             self.Q, self.W = torch.nn.Identity(), AddRoot(root_scale)
+        self.edge_dim = edge_dim
+        self.E = None if edge_dim is None else linear_layer(edge_dim, out_channels, bias=False)
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "edge_dim" not in state:  # Pickled by an earlier version.
+            state = {"project": True, "edge_dim": None, "E": None} | state
+        super().__setstate__(state)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -127,10 +151,11 @@ class WeightedSAGEConv(MessagePassing):
     def reset_parameters(self) -> None:
         """Draws all weights anew."""
         super().reset_parameters()
-        for module in (self.Q, self.W, self.act, self.q_act):
+        for module in (self.Q, self.W, self.E, self.act, self.q_act):
             inits.reset(module)
         inits.zeros(self.bias)
 
+    @keyword_only_edge_attr
     def forward(
         self,
         x: Tensor | OptPairTensor,
@@ -138,6 +163,7 @@ class WeightedSAGEConv(MessagePassing):
         edge_weight: OptTensor = None,
         size: Size = None,
         dropout: float = 0.0,
+        edge_attr: OptTensor = None,
     ) -> Tensor:
         """Applies the layer.
 
@@ -147,6 +173,7 @@ class WeightedSAGEConv(MessagePassing):
             edge_weight: [E] or [E, 1].
             size: The numbers of sources and destinations, where `x` is `(x_src, None)`.
             dropout: A rate for the output in training mode, applied in the same pass.
+            edge_attr: [E, edge_dim], or [E] for a width of 1. Keyword-only.
 
         Returns:
             [destinations, out].
@@ -165,13 +192,18 @@ class WeightedSAGEConv(MessagePassing):
             self._check(x_src, x_dst, edge_index, size)
             if x_src.dim() == 2 and can_fuse(self):
                 edges = edge_index if self.flow == "source_to_target" else edge_index.flip(0)
-                block = Block.of(edges, edge_weight, x_src.size(0), x_dst.size(0))
+                block = block_of(edges, edge_weight, edge_attr, x_src.size(0), x_dst.size(0))
                 x_src, x_dst = _one_layout(x_src, x_dst)
                 layer = fused_layer(self, x_src, x_dst, block)
                 return layer.receive(layer.send(x_src), x_dst, block, p)
             materialize(self, x_src.size(-1), x_dst.size(-1))
+            if edge_attr is not None:
+                check_edge_attr(edge_attr, edge_index)
+                materialize_edges(self, edge_attr)
+        check_presence(self.edge_dim is not None, edge_attr is not None)
         pairs, weight = edge_list(edge_index, edge_weight)
-        return F.dropout(self._plain(to_dense(x_src), to_dense(x_dst), pairs, weight), p, p > 0)
+        out = self._plain(to_dense(x_src), to_dense(x_dst), pairs, weight, edge_attr)
+        return F.dropout(out, p, p > 0)
 
     def _zero_destinations(self, x_src: Tensor, edge_index: Adj, size: Size) -> Tensor:
         """Zeros, for as many destinations as the size or the edges state."""
@@ -211,13 +243,22 @@ class WeightedSAGEConv(MessagePassing):
                 f"has {found[0]} and {found[1]} rows"
             )
 
-    def _plain(self, x_src: Tensor, x_dst: Tensor, edge_index: Tensor, weight: OptTensor) -> Tensor:
+    def _plain(
+        self, x_src: Tensor, x_dst: Tensor, edge_index: Tensor, weight: OptTensor, attr: OptTensor
+    ) -> Tensor:
         """The formula in torch operations, for scripting, tracing, compiling and explaining."""
         forwards = self.flow == "source_to_target"
         sent = self.Q(x_src)
+        if self.E is not None and attr is not None:
+            # Each edge becomes a source of its own, so that `message` gets the whole message.
+            src, into = edge_index[0 if forwards else 1], edge_index[1 if forwards else 0]
+            attr = edge_rows(attr, edge_index.size(1)).to(x_src.dtype)
+            sent = sent.index_select(-2, src) + self.E(attr)
+            own = torch.arange(src.size(0), device=src.device)
+            edge_index = torch.stack([own, into] if forwards else [into, own])
         if self.q_act is not None:
             sent = self.q_act(sent)
-        num_src, num_dst = x_src.size(-2), x_dst.size(-2)
+        num_src, num_dst = sent.size(-2), x_dst.size(-2)
         if weight is not None:
             weight = edge_weights(weight, edge_index.size(1))
             weight = weight.double() if sent.dtype == torch.float64 else weight.float()
@@ -263,6 +304,13 @@ _is_conv, _is_fixed = stock_test(WeightedSAGEConv), stock_test(torch.nn.Identity
 _ORDINARY = {torch.nn.Parameter, torch.nn.UninitializedParameter, Tensor}
 
 
+def is_plain_linear(part: Any, has_bias: bool = True) -> bool:
+    """Whether a linear layer's weights may be used without calling it."""
+    if not _is_linear(part) or type(weight := part.weight) not in _ORDINARY or weight.is_meta:
+        return False
+    return type(part.bias) in _ORDINARY if has_bias else part.bias is None
+
+
 def can_fuse(conv: Any) -> bool:
     """Whether nothing watches or changes the steps that the fused layer skips."""
     if not is_eager() or conv.explain or conv.decomposed_layers != 1 or conv.node_dim % 2:
@@ -273,10 +321,10 @@ def can_fuse(conv: Any) -> bool:
     if not conv.project and not (_is_fixed(conv.Q) and _is_fixed(conv.W) and conv.q_act is None):
         return False
     for part in (conv.Q, conv.W) if conv.project else ():
-        if not _is_linear(part) or type(part.bias) not in _ORDINARY:
+        if not is_plain_linear(part):
             return False
-        if type(weight := part.weight) not in _ORDINARY or weight.is_meta:
-            return False
+    if conv.E is not None and not is_plain_linear(conv.E, has_bias=False):
+        return False
     reduces = conv.reduce == "other" or _is_reduction(conv.aggr_module)
     return reduces and has_stock_propagate(conv, MessagePassing.propagate)
 
@@ -328,6 +376,8 @@ def materialize(conv: Any, src_width: int, dst_width: int) -> None:
 def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedLayer | LightLayer:
     """The conv's plan for these inputs, once it is clear that its kernels can read them."""
     materialize(conv, x_src.size(1), x_dst.size(1))
+    if conv.E is not None or type(block) is not Block:
+        materialize_edges(conv, features_of(block))
     like = conv.W.weight
     for x in x_src, x_dst:
         if x.device != like.device:
@@ -340,12 +390,12 @@ def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedL
     return FusedLayer(conv, x_src, block, x_dst is x_src) if conv.project else LightLayer(conv)
 
 
-def _activation(act: Activation) -> Any:
+def activation(act: Activation) -> Any:
     if isinstance(act, type) or not (act is None or isinstance(act, str) or callable(act)):
         raise ValueError(f"an activation is a name, a function, an instance or None, not {act!r}")
     return None if act is None else activation_resolver(act)
 
 
-def _linear(in_channels: int, out_channels: int) -> Linear:
+def linear_layer(in_channels: int, out_channels: int, bias: bool = True) -> Linear:
     # Unit-length inputs have small entries, which random biases would drown.
-    return Linear(in_channels, out_channels, weight_initializer="glorot", bias_initializer="zeros")
+    return Linear(in_channels, out_channels, bias, "glorot", "zeros")

@@ -12,51 +12,16 @@ from torch_geometric.nn import Aggregation
 from torch_geometric.nn.dense.linear import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_sage._compat import is_eager
-from pyg_sage.graph.block import Block, edge_list, trim, trimmed_rows
-from pyg_sage.graph.sparse import dense_or_csr, to_dense
-from pyg_sage.nn._fused.dense import dropout
-from pyg_sage.nn._fused.layer import stock_test
-from pyg_sage.nn.conv import Activation, WeightedSAGEConv, can_bypass, check_features, fused_layer
-from pyg_sage.nn.inference import Partition, infer, is_weighted
+from pyg_sage.graph.block import edge_list, trim, trimmed_rows
+from pyg_sage.nn.conv import Activation, WeightedSAGEConv, can_bypass, fused_layer
+from pyg_sage.nn.edge_features import block_of, check_presence, keyword_only_edge_attr
+from pyg_sage.nn.inference import Partition, Placement, infer, is_weighted
+from pyg_sage.nn.stack import Dropout, Stack, check_hops, evaluating, track_weights
 
 HopCounts = Optional[list[int]]  # noqa: UP045 (`to_hetero` fails on `|` with torch 2.7)
 
 
-class Dropout(torch.nn.Dropout):
-    """torch's, but faster on the CPU, and for sparse features too."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript would compile both tests)
-            if is_eager():
-                return dropout(dense_or_csr(x), self.p)
-        return F.dropout(to_dense(x), self.p)
-
-
-class BatchNorm(torch.nn.BatchNorm1d):
-    """torch's, but a single row, which has no variance, gets the running statistics."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        out = self._normalize(x.flatten(0, -2))  # Channels come last here, and second in torch.
-        return out if x.dim() == 2 else out.view_as(x)
-
-    def _normalize(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and x.size(0) != 1:  # TorchScript has no `super`.
-            return super().forward(x)
-        state = self.running_mean, self.running_var, self.weight, self.bias
-        if x.size(0) == 1 or not self.training:
-            return F.batch_norm(x, *state, eps=self.eps)
-        self.num_batches_tracked.add_(1)  # type: ignore[union-attr]
-        return F.batch_norm(x, *state, True, self.momentum, self.eps)  # type: ignore[arg-type]
-
-
-_NORMS = {None: torch.nn.Identity, "layer": torch.nn.LayerNorm, "batch": BatchNorm}
-_is_dropout, _is_identity = stock_test(Dropout), stock_test(torch.nn.Identity)
-
-
-class SAGENet(torch.nn.Module):
+class SAGENet(Stack):
     """A stack of `WeightedSAGEConv` layers with dropout between them, and a linear head.
 
     Args:
@@ -72,6 +37,7 @@ class SAGENet(torch.nn.Module):
         residual: Whether each such conv after the first adds its input to its output.
         act: The convs' activation.
         last_act: Whether the last conv has the activation too.
+        edge_dim: The width of the edge features, which every conv takes, or -1.
         project: If False, the convs have no Q and no W, and only the last one normalises.
         aggr, q_act, normalize, bias, root_scale, aggr_kwargs, flow, node_dim, decomposed_layers:
             As in `WeightedSAGEConv`.
@@ -82,6 +48,8 @@ class SAGENet(torch.nn.Module):
         >>> model(data.x, data.edge_index).shape
         torch.Size([4, 7])
     """
+
+    _trained_weighted: dict[bool, None]
 
     def __init__(
         self,
@@ -101,6 +69,7 @@ class SAGENet(torch.nn.Module):
         q_act: Activation = None,
         normalize: bool = True,
         bias: bool = True,
+        edge_dim: int | None = None,
         project: bool = True,
         root_scale: float = 1.0,
         aggr_kwargs: dict[str, Any] | None = None,
@@ -108,32 +77,13 @@ class SAGENet(torch.nn.Module):
         node_dim: int = -2,
         decomposed_layers: int = 1,
     ) -> None:
-        super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be at least 1, not {num_layers}")
-        if out_channels is not None and out_channels < 1:
-            raise ValueError(f"out_channels must be at least 1, or None, not {out_channels}")
-        if not (0 <= dropout <= 1 and 0 <= input_dropout <= 1):
-            raise ValueError(f"dropout rates run from 0 to 1, not {dropout} and {input_dropout}")
-        if norm not in _NORMS:
-            raise ValueError(f"norm must be 'layer', 'batch' or None, not {norm!r}")
-        if out_channels == 1 and not head:
-            raise ValueError(
-                "head=False needs out_channels of at least 2: a unit vector of width 1 is always "
-                "1 or -1, and cannot learn"
-            )
-        self.in_channels, self.hidden_channels = in_channels, hidden_channels
-        self.num_layers = num_layers
-        self.out_channels = hidden_channels if out_channels is None else out_channels
-        self.dropout, self.input_dropout = Dropout(float(dropout)), Dropout(float(input_dropout))
-        self.norm, self.residual = norm, residual
-
-        has_head = head and out_channels is not None
-        widths = [in_channels] + [hidden_channels] * (num_layers - 1)
-        widths.append(hidden_channels if has_head else self.out_channels)
+        between = dropout, input_dropout, norm, residual
+        super().__init__(hidden_channels, num_layers, out_channels, head, *between)
+        self.in_channels, self.edge_dim = in_channels, edge_dim
+        widths = [in_channels, *map(self._width, range(num_layers))]
         acts = [act] * (num_layers - 1) + [act if last_act else None]
         options: dict[str, Any] = dict(aggr=aggr, q_act=q_act, normalize=normalize, bias=bias)
-        options |= dict(aggr_kwargs=aggr_kwargs, flow=flow, node_dim=node_dim)
+        options |= dict(aggr_kwargs=aggr_kwargs, flow=flow, node_dim=node_dim, edge_dim=edge_dim)
         options |= dict(decomposed_layers=decomposed_layers, project=project, root_scale=root_scale)
         self.convs = torch.nn.ModuleList(
             # Copies, so that layers do not share a learnable activation or aggregation.
@@ -142,16 +92,17 @@ class SAGENet(torch.nn.Module):
         )
         for conv in () if project else self.convs[:-1]:
             conv.normalize = False  # type: ignore[assignment]
-        #: How many convs feed another layer, and so get a norm, a residual and dropout.
-        self.num_inner = num_layers if has_head else num_layers - 1
-        self.norms = torch.nn.ModuleList(
-            _NORMS[norm if i < self.num_inner else None](hidden_channels) for i in range(num_layers)
-        )
+        self.norms = torch.nn.ModuleList(map(self._new_norm, range(num_layers)))
+        has_head = self.num_inner == num_layers
         self.head = Linear(hidden_channels, self.out_channels) if has_head else None
-        #: Has the key True once a training call had edge weights, and False once one had none.
-        self._trained_weighted = dict[bool, None]()
-        self.register_state_dict_post_hook(_save_training)
-        self.register_load_state_dict_pre_hook(_load_training)
+        track_weights(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"edge_dim": None} | state)
+        if "dropout" in state:  # Pickled by a version that kept the rates as numbers.
+            for name in "dropout", "input_dropout":
+                setattr(self, name, Dropout(state[name]).train(self.training))
+            track_weights(self)
 
     def reset_parameters(self) -> None:
         """Draws all weights anew."""
@@ -160,6 +111,7 @@ class SAGENet(torch.nn.Module):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[union-attr, operator]
 
+    @keyword_only_edge_attr
     def forward(
         self,
         x: Tensor,
@@ -167,6 +119,7 @@ class SAGENet(torch.nn.Module):
         edge_weight: OptTensor = None,
         num_sampled_nodes_per_hop: HopCounts = None,
         num_sampled_edges_per_hop: HopCounts = None,
+        edge_attr: OptTensor = None,
     ) -> Tensor:
         """Applies the network to a graph, or to a sampled batch.
 
@@ -177,6 +130,7 @@ class SAGENet(torch.nn.Module):
             num_sampled_nodes_per_hop: `batch.num_sampled_nodes`. Each layer then computes only
                 the rows that the seeds need, and batch norm sees only those.
             num_sampled_edges_per_hop: `batch.num_sampled_edges`. It spares a GPU a wait.
+            edge_attr: [E, edge_dim], or [E] for a width of 1. Keyword-only.
 
         Returns:
             [N, out] or, with hop counts, [seeds, out].
@@ -190,15 +144,17 @@ class SAGENet(torch.nn.Module):
             if not symbolic and nodes is None and edges is not None:
                 raise ValueError("num_sampled_edges_per_hop needs num_sampled_nodes_per_hop too")
             if not symbolic and x.dim() == 2 and all(map(can_bypass, self.convs)):
-                return self._fused(x, edge_index, edge_weight, nodes, edges)
+                return self._fused(x, edge_index, edge_weight, edge_attr, nodes, edges)
+        if self.edge_dim is None and edge_attr is not None:
+            edge_weight = _weights_alone(edge_weight, edge_attr)
         if not symbolic and nodes is not None and self.norms[0].training:
             rows = self._rows(x, edge_index, nodes, edges)
         x = self.input_dropout(x)
         for i in range(self.num_layers):
             if rows is None:
-                x = self._layer(i, x, None, edge_index, edge_weight)
+                x = self._layer(i, x, None, edge_index, edge_weight, edge_attr)
             else:  # Hooks and explainers see all edges, so the rows that are cut come back as 0.
-                out = self._layer(i, x, None, edge_index, edge_weight, rows[i])
+                out = self._layer(i, x, None, edge_index, edge_weight, edge_attr, rows[i])
                 x = F.pad(out, [0, 0, 0, x.size(-2) - rows[i]])
         x = _seed_rows(x, nodes, self.num_layers)
         return x if self.head is None else self.head(x)
@@ -210,6 +166,7 @@ class SAGENet(torch.nn.Module):
         x_dst: OptTensor,
         edges: Adj,
         edge_weight: OptTensor,
+        edge_attr: OptTensor,
         rows: int | None = None,
         fused: Any = None,
     ) -> Tensor:
@@ -218,17 +175,19 @@ class SAGENet(torch.nn.Module):
         `x_dst` defaults to `x`. `rows` keeps that many of the conv's first rows. With `fused`, the
         conv's `FusedLayer`, `x` is what that has sent, and `edges` is a `Block`.
         """
-        inner = index < self.num_inner
-        adds_input = self.residual and inner and index > 0
         out = own = x if x_dst is None else x_dst
         for i, (conv, norm) in enumerate(zip(self.convs, self.norms)):  # noqa: B905 (TorchScript)
             if i == index:  # TorchScript cannot index modules.
                 if not torch.jit.is_scripting() and fused is not None:
-                    drop = self.dropout
-                    if _is_identity(norm) and _is_dropout(drop) and not adds_input:
-                        return fused.receive(x, own, edges, drop.p * (inner and drop.training))
+                    rate = self._fused_rate(index, norm)
+                    if rate is not None:
+                        return fused.receive(x, own, edges, rate)
                     out = fused.receive(x, own, edges)
                     rows = out.size(0) if out.size(0) < own.size(0) else None
+                elif self.edge_dim is not None and x_dst is None:
+                    out = conv(x, edges, edge_weight, edge_attr=edge_attr)
+                elif self.edge_dim is not None:
+                    out = conv((x, x_dst), edges, edge_weight, edge_attr=edge_attr)
                 elif x_dst is None:
                     out = conv(x, edges, edge_weight)
                 else:
@@ -236,39 +195,38 @@ class SAGENet(torch.nn.Module):
                 if rows is not None:
                     out = out.narrow(-2, 0, rows)
                 out = norm(out)
-        if adds_input:
+        if self._adds_input(index):
             out = out + (own if rows is None else own.narrow(-2, 0, rows))
-        return self.dropout(out) if inner else out
+        return self.dropout(out) if index < self.num_inner else out
 
     def _prepare(self, x: Tensor, edges: Any, edge_weight: OptTensor) -> Tensor:
-        """Notes how the network is trained; gives 16-bit features the weights' dtype."""
-        check_features(x)
+        """Notes how the network is trained; see `_widen` for the result."""
+        x = self._widen(x)
         if self.training and torch.is_grad_enabled():
             self._trained_weighted[edge_weight is not None or is_weighted(edges)] = None
-        x, narrow = dense_or_csr(x), x.dtype in (torch.float16, torch.bfloat16)
-        return x.to(next(self.parameters()).dtype) if narrow else x
+        return x
 
     def _fused(
-        self, x: Tensor, edges: Any, weight: OptTensor, nodes: list[int] | None, counts: Any
+        self, x: Tensor, edges: Any, weight: OptTensor, attr: OptTensor, nodes: Any, counts: Any
     ) -> Tensor:
-        whole = Block.of(edges, weight, x.size(0), x.size(0))
+        whole = block_of(edges, weight, attr, x.size(0), x.size(0))
         blocks = [whole] * self.num_layers
         if nodes is not None:
-            _check_hops(nodes, self.num_layers, x.size(0))
+            check_hops(nodes, self.num_layers, x.size(0))
             blocks = trim(whole, self.num_layers, nodes, counts)
         x = self.input_dropout(x)
         for i, (conv, block) in enumerate(zip(self.convs, blocks, strict=True)):
             fused = fused_layer(conv, x, x, block)
-            x = self._layer(i, fused.send(x), x, block, None, fused=fused)
+            x = self._layer(i, fused.send(x), x, block, None, None, fused=fused)
         return x if self.head is None else self.head(x)
 
     def _rows(
         self, x: Tensor, edges: Adj, nodes: list[int], counts: list[int] | None
     ) -> list[int] | None:
         """The rows that each layer has on the fused path, from which a norm takes its moments."""
-        if torch.compiler.is_compiling() and self.norm != "batch":
+        if torch.compiler.is_compiling() and str(self.norm) != "batch":  # It may be None.
             return None
-        _check_hops(nodes, self.num_layers, x.size(-2))
+        check_hops(nodes, self.num_layers, x.size(-2))
         pairs = edge_list(edges, None)[0]
         pairs = pairs if self.convs[0].flow == "source_to_target" else pairs.flip(0)
         return trimmed_rows(pairs, x.size(-2), self.num_layers, nodes, counts)
@@ -278,6 +236,7 @@ class SAGENet(torch.nn.Module):
         data: Data,
         edge_weight: Tensor | Literal["auto"] | None = "auto",
         *,
+        edge_attr: Tensor | None = None,
         chunk_size: int | None = None,
         embeddings: bool = False,
         device: torch.device | str | None = None,
@@ -291,6 +250,7 @@ class SAGENet(torch.nn.Module):
             data: The graph, with `x` and its edges as `edge_index`, `adj_t` or a store's.
             edge_weight: [E], or None for no weights. "auto" takes `data.edge_weight` if this
                 network was trained with weights, and raises ValueError where it cannot tell.
+            edge_attr: [E, edge_dim]; by default `data.edge_attr`, if the network has `edge_dim`.
             chunk_size: The most nodes to compute at once; the result does not depend on it.
             embeddings: Whether to stop before the head.
             device: Where the layers' outputs are kept, `data.x`'s device by default. The work is
@@ -305,40 +265,21 @@ class SAGENet(torch.nn.Module):
             >>> SAGENet(16, 32, 2, 7).inference(data, embeddings=True).shape
             torch.Size([4, 32])
         """
-        modes = {module: module.training for module in self.modules()}
-        self.eval()
-        try:
-            with torch.no_grad():
-                return infer(self, data, edge_weight, chunk_size, embeddings, device, partition)
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
+        with evaluating(self):
+            placement = Placement(chunk_size, device, partition)
+            return infer(self, data, edge_weight, edge_attr, embeddings, placement)
 
 
-def _save_training(net: Any, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    """In the state dict's metadata, which `torch.save` keeps and which adds no key."""
-    metadata["trained_weighted"] = list(net._trained_weighted)
-
-
-def _load_training(net: Any, state: Any, prefix: str, metadata: dict[str, Any], *_: Any) -> None:
-    """A bare dictionary may hold an earlier epoch of this very network, or any other."""
-    unknown = [True, False] if True in net._trained_weighted else []
-    net._trained_weighted = dict.fromkeys(metadata.get("trained_weighted", unknown))
-
-
-def _check_hops(nodes_per_hop: list[int], num_layers: int, num_nodes: int) -> None:
-    if len(nodes_per_hop) <= num_layers:
-        raise ValueError(
-            f"the model has {num_layers} layers, but the batch was sampled with "
-            f"{len(nodes_per_hop) - 1} fan-outs: give the loader one fan-out for each layer"
-        )
-    if nodes_per_hop[0] < 0 or nodes_per_hop[0] > num_nodes:
-        raise ValueError(f"the hop counts name {nodes_per_hop[0]} seeds among {num_nodes} nodes")
+@torch.fx.wrap
+def _weights_alone(edge_weight: OptTensor, edge_attr: OptTensor) -> OptTensor:
+    """Refuses features. `to_hetero` would drop a check whose result nothing uses."""
+    check_presence(False, edge_attr is not None)
+    return edge_weight
 
 
 @torch.fx.wrap
 def _seed_rows(x: Tensor, nodes_per_hop: list[int] | None, num_layers: int) -> Tensor:
     if nodes_per_hop is None:
         return x
-    _check_hops(nodes_per_hop, num_layers, x.size(-2))
+    check_hops(nodes_per_hop, num_layers, x.size(-2))
     return x.narrow(-2, 0, nodes_per_hop[0])

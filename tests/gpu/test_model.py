@@ -25,6 +25,8 @@ OPTIONS = [
     {"aggr": "max", "weighted": True},
     {"weighted": "learned", "head": False},
     {"sparse": True},
+    {"edge_dim": 2, "weighted": True},
+    {"edge_dim": 2, "q_act": "tanh"},
 ]
 
 
@@ -36,10 +38,13 @@ def prepare(device, weighted=False, sparse=False, **options):
     x = batch.x.to_sparse_csr() if sparse else batch.x
     weight = batch.weight.requires_grad_(weighted == "learned") if weighted else None
 
+    attr = torch.randn(batch.num_edges, 2) if "edge_dim" in options else None
+
     def apply(net):
         like = next(net.parameters())
         inputs = x.to(like), batch.edge_index.to(like.device), weight.to(like) if weighted else None
-        return net(*inputs, batch.num_sampled_nodes, batch.num_sampled_edges)
+        counts = batch.num_sampled_nodes, batch.num_sampled_edges
+        return net(*inputs, *counts, edge_attr=None if attr is None else attr.to(like))
 
     return net, data, batch, apply
 
@@ -70,7 +75,7 @@ def test_a_step(device, options):
     check_step(device, options)
 
 
-@pytest.mark.parametrize("options", [OPTIONS[0], OPTIONS[4], OPTIONS[5]])
+@pytest.mark.parametrize("options", [OPTIONS[0], *OPTIONS[4:7]])
 def test_a_step_in_bf16(device, options):
     check_step(device, options | {"act": None}, "bf16", 0.08)  # Rounding could flip a ReLU.
 

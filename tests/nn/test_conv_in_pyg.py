@@ -192,8 +192,9 @@ def test_torchscript_and_trace(conv, graph):
     assert_close(torch.jit.trace(conv, graph)(*other), expected)
 
 
-def test_the_network_scripts_and_compiles(graph):
-    net = shaken(SAGENet(6, 8, 3, 2, 0.5, norm="layer", residual=True)).eval()
+@pytest.mark.parametrize("norm", [None, "layer"])
+def test_the_network_scripts_and_compiles(graph, norm):
+    net = shaken(SAGENet(6, 8, 3, 2, 0.5, norm=norm, residual=True)).eval()
     torch._dynamo.reset()
     for twin in (torch.jit.script(net), torch.compile(net, fullgraph=True, backend="eager")):
         assert_close(twin(*graph), net(*graph))

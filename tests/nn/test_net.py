@@ -1,5 +1,6 @@
 import copy
 import io
+import pickle
 
 import pytest
 import torch
@@ -347,3 +348,22 @@ def test_the_state_dict_has_the_released_keys():
     norm = [f"norms.0.{name}" for name in torch.nn.BatchNorm1d(1).state_dict()]
     state = SAGENet(4, 8, 1, 3, 0.5, norm="batch").state_dict()
     assert list(state) == [*conv, *norm, "head.weight", "head.bias"]
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_whole_network_pickled_by_the_release_runs(data, training):
+    net = shaken(SAGENet(20, 8, 2, 3, 0.5, input_dropout=0.25)).train(training)
+    old = copy.deepcopy(net)
+    del old.dropout, old.input_dropout, old.edge_dim, old._trained_weighted
+    old.dropout, old.input_dropout = 0.5, 0.25
+    old._state_dict_hooks.clear()
+    old._load_state_dict_pre_hooks.clear()
+    for conv in old.convs:
+        del conv.project, conv.edge_dim, conv.E
+    loaded, outputs = pickle.loads(pickle.dumps(old)), []
+    for model in net, loaded:
+        torch.manual_seed(1)
+        outputs.append(model(data.x, data.edge_index))
+    assert_close(*outputs)
+    assert_close(loaded.inference(data, None), net.inference(data, None))
+    assert dict(loaded.state_dict()._metadata) == dict(net.state_dict()._metadata)

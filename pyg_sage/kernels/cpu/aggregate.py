@@ -46,7 +46,7 @@ def gather_kernel(
     ptr, src, weight, scale = edges
     weighted, one, skip = len(weight) > 0, x.dtype.type(1), np.uint64(width)
     for i in range(lo, hi):
-        prefetch_row(out, i + 2, out.shape[1])
+        prefetch_row(out, i + 2, width + appended.shape[1])
         prefetch_row(appended, i + 2, appended.shape[1])
         factor = scale[i] if len(scale) else one
         if i < len(added):
@@ -90,12 +90,25 @@ def gather_sum(
     The columns of `added` past `width` are added to as many rows as it has. The rows of
     `appended` are copied beside the sums.
     """
-    arrays, rows = _arrays(edges, x), edges[0].size(0) - 1
+    rows = edges[0].size(0) - 1
     out = empty(rows, width + (0 if appended is None else appended.size(1)), dtype=dtype)
-    work = (len(arrays[1]) * width + out.numel()) // SIMD_LANES
-    inputs = arrays, array(x), width, optional(added, x, 2), optional(appended, x, 2)
-    parallel(gather_kernel, rows, work, *inputs, out.numpy(), ptr=arrays[0])
+    gather_into(out.numpy(), edges, x, width, added, appended)
     return out
+
+
+def gather_into(
+    out: Array,
+    edges: Edges,
+    x: Tensor,
+    width: int,
+    added: Tensor | None = None,
+    appended: Tensor | None = None,
+) -> None:
+    """Writes `gather_sum` into the first columns of `out`."""
+    arrays, beside = _arrays(edges, x), optional(appended, x, 2)
+    work = (len(arrays[1]) * width + len(out) * (width + beside.shape[1])) // SIMD_LANES
+    inputs = arrays, array(x), width, optional(added, x, 2), beside
+    parallel(gather_kernel, len(out), work, *inputs, out, ptr=arrays[0])
 
 
 @float_kernel

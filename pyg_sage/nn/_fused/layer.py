@@ -6,17 +6,20 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage._compat import has_hooks
 from pyg_sage.graph.block import Block
-from pyg_sage.graph.sparse import is_csr, take_rows
+from pyg_sage.graph.csr import Graph
+from pyg_sage.graph.sparse import is_csr
 from pyg_sage.kernels.cpu import epilogue
 from pyg_sage.kernels.cpu.matmul import SHORT_RUN
 from pyg_sage.nn._fused.autograd import kernels_for
-from pyg_sage.nn._fused.dense import dense, draw_seed, dropout, linear, sparse_product
+from pyg_sage.nn._fused.dense import dense, draw_seed, dropout, linear
+from pyg_sage.nn._fused.product import Product
 from pyg_sage.nn._fused.small import SmallLayer
-from pyg_sage.nn.aggregate import messages, neighbor_max, neighbor_sum
+from pyg_sage.nn.aggregate import NeighborSum, messages, neighbor_max, neighbor_sum
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
 _MAX_SMALL_VALUES = 1 << 19  # A block with fewer would not be spread over threads anyway.
@@ -41,7 +44,8 @@ class FusedLayer:
     """One application of a conv in two stages, `send` and `receive`, each free to run in chunks.
 
     With no `q_act`, a mean or sum commutes with Q, so Q folds into the neighbour half of W. Then
-    whichever is cheaper comes first: the aggregation of raw rows, or their projection.
+    whichever is cheaper comes first: the aggregation of raw rows, or their projection. E folds
+    likewise, and meets the aggregated edge features.
     """
 
     def __init__(self, conv: Any, x_src: Tensor, block: Block, at_once: bool = False) -> None:
@@ -50,7 +54,9 @@ class FusedLayer:
         self.send_weight, self.send_bias = q.weight, q.bias
         self.w_weight, self.w_bias = w.weight, w.bias
         graph, width, out = block.graph, x_src.size(1), conv.out_channels
-        self.folded = conv.reduce in ("mean", "sum") and conv.q_act is None and not is_csr(x_src)
+        self.is_linear = conv.reduce in ("mean", "sum") and conv.q_act is None
+        self.folded = self.is_linear and not is_csr(x_src)
+        self.edge_matrix = None if conv.E is None else conv.E.weight
         edges, rows = graph.num_edges, graph.num_dst
         raw = width * (rows * out + _GATHER_COST * edges)
         projected = out * (graph.num_src * width + _GATHER_COST * edges)
@@ -59,6 +65,7 @@ class FusedLayer:
         self.is_small = (
             at_once
             and self.aggregates_first
+            and self.edge_matrix is None
             and rows < SHORT_RUN
             and (edges + graph.num_src) * width + rows * out < _MAX_SMALL_VALUES
             and kernels_for(x_src, "epilogue") is epilogue
@@ -68,12 +75,15 @@ class FusedLayer:
             return
         halves = [conv.aggr_channels, self.w_weight.size(1) - conv.aggr_channels]
         self.neighbor_weight, self.root_weight = self.w_weight.split_with_sizes(halves, 1)
-        if self.folded:
+        if self.is_linear and (self.folded or self.edge_matrix is not None):
             device = self.w_weight.device.type
             narrowed = torch.is_autocast_enabled(device)
             with torch.autocast(device, enabled=False) if narrowed else nullcontext():
-                self.send_weight = self.neighbor_weight.mm(self.send_weight)
-                self.send_bias = self.neighbor_weight.mv(self.send_bias)
+                if self.folded:
+                    self.send_weight = self.neighbor_weight.mm(self.send_weight)
+                    self.send_bias = self.neighbor_weight.mv(self.send_bias)
+                if self.edge_matrix is not None:
+                    self.edge_matrix = self.neighbor_weight.mm(self.edge_matrix)
 
     @property
     def can_narrow(self) -> bool:
@@ -93,21 +103,18 @@ class FusedLayer:
         return lambda x: dense(x, weight, bias)
 
     def send(self, x_src: Tensor) -> Tensor:
-        """What each source sends along its edges, before the edge's weight."""
+        """What each source sends along its edges, before the edge's features and weight."""
         if self.aggregates_first:
             return x_src
-        q_act = self.conv.q_act
+        q_act = self.conv.q_act if self.edge_matrix is None else None
         relu = _is_relu(q_act)
         sent = linear(x_src, self.send_weight, self.send_bias, relu)
         return sent if q_act is None or relu else q_act(sent)
 
     def receive(self, sent: Tensor, x_dst: Tensor, block: Block, p: float = 0.0) -> Tensor:
         """The block's destinations, the first rows of `x_dst`, after dropout of rate `p`."""
-        conv, act = self.conv, self.conv.act
         compute = self._small if self.is_small else self._general
-        if act is None or _is_relu(act):
-            return compute(sent, x_dst, block, act is not None, conv.bias, conv.normalize, p)
-        return dropout(conv.finish(compute(sent, x_dst, block, False, None, False, 0.0)), p)
+        return finished(self.conv, p, compute, sent, x_dst, block)
 
     def _small(self, x: Tensor, _: Tensor, block: Block, *last_steps: Any) -> Tensor:
         relu, bias, normalize, p = last_steps
@@ -117,51 +124,61 @@ class FusedLayer:
         return SmallLayer.apply(block, self.conv.reduce == "mean", steps, x, *weights)
 
     def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last_steps: Any) -> Tensor:
-        conv, rows = self.conv, block.graph.num_dst
+        product = Product(block.graph.num_dst)
+        self.contribute(product, sent, block)
+        return product.evaluate(x_dst, self.root_weight, self.w_bias, *last_steps)
+
+    def contribute(self, product: Product, sent: Tensor, block: Any) -> None:
+        """Adds the neighbours' term, W's first half times n."""
+        conv = self.conv
         weight, scale = edge_factors(block, conv.reduce == "mean", sent.dtype)
-        terms: dict[str, Any] = {}
+        if self.edge_matrix is not None:
+            attr, by_edge = block.attr.to(self.edge_matrix.dtype), _by_edge(block)
+            if self.is_linear:
+                product.multiply(NeighborSum(attr, by_edge, weight, scale), self.edge_matrix)
+            else:
+                sent, block = messages(sent, None, block) + F.linear(attr, conv.E.weight), by_edge
+                sent = sent if conv.q_act is None else conv.q_act(sent)
         if self.aggregates_first:
-            a = neighbor_sum(sent, block, weight, scale, beside=x_dst)
-            matrix = torch.cat([self.send_weight, self.root_weight], 1)
+            product.multiply(NeighborSum(sent, block, weight, scale), self.send_weight)
             # Q's bias came along every edge, so it enters as often as the weights add up to.
             if weight is None:
                 degree = block.graph.ptr.diff().to(_exact(sent.dtype))
-                weight_sum = degree if scale is None else degree.sign_()
+                product.weight_sums.append(degree if scale is None else degree.sign_())
             else:
-                weight_sum = block.row_sums(weight)
-            terms = {"weight_sum": weight_sum, "q_bias": self.send_bias}
+                product.weight_sums.append(block.row_sums(weight))
+            product.q_biases.append(self.send_bias)
         elif self.folded:
-            a, matrix = take_rows(x_dst, 0, rows), self.root_weight
-            terms = {"add": self._aggregate(sent, block, weight, scale)}
-        elif is_csr(x_dst):
-            a, matrix = self._aggregate(sent, block, weight, scale), self.neighbor_weight
-            x_dst = take_rows(x_dst, 0, rows) if x_dst.is_cpu else x_dst  # A GPU would be awaited.
-            terms = {"add": take_rows(sparse_product(x_dst, self.root_weight), 0, rows)}
+            product.plus(neighbor_sum(sent, block, weight, scale))
+        elif conv.reduce in ("mean", "sum"):
+            product.multiply(NeighborSum(sent, block, weight, scale), self.neighbor_weight)
         else:
-            a = self._aggregate(sent, block, weight, scale, take_rows(x_dst, 0, rows))
-            matrix = self.w_weight
-        return dense(a, matrix, self.w_bias, *last_steps, **terms)
+            product.multiply(self._aggregate(sent, block, weight), self.neighbor_weight)
 
-    def _aggregate(
-        self,
-        sent: Tensor,
-        block: Block,
-        weight: Tensor | None,
-        scale: Tensor | None,
-        beside: Tensor | None = None,
-    ) -> Tensor:
-        if self.conv.reduce in ("mean", "sum"):
-            return neighbor_sum(sent, block, weight, scale, beside)
+    def _aggregate(self, sent: Tensor, block: Block, weight: Tensor | None) -> Tensor:
         module, graph = self.conv.aggr_module, block.graph
         if self.conv.reduce == "max":
-            out = neighbor_max(sent, block, weight)
-        elif (block.whole or block).graph.num_edges == 0:
-            out = sent.new_zeros(graph.num_dst, self.conv.aggr_channels)
-        else:
-            padding = {"max_num_elements": block.max_degree} if pads(module) else {}
-            sent = messages(sent, weight, block)
-            out = module(sent, graph.dst(), dim_size=graph.num_dst, dim=0, **padding)
-        return out if beside is None else torch.cat([out.to(beside.dtype), beside], 1)
+            return neighbor_max(sent, block, weight)
+        if (block.whole or block).graph.num_edges == 0:
+            return sent.new_zeros(graph.num_dst, self.conv.aggr_channels)
+        padding = {"max_num_elements": block.max_degree} if pads(module) else {}
+        sent = messages(sent, weight, block)
+        return module(sent, graph.dst(), dim_size=graph.num_dst, dim=0, **padding)
+
+
+def finished(owner: Any, p: float, compute: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    """`compute(*inputs)`, then `owner.finish` and dropout: in the same pass, where that can be."""
+    act = owner.act
+    if act is None or _is_relu(act):
+        return compute(*inputs, act is not None, owner.bias, owner.normalize, p)
+    return dropout(owner.finish(compute(*inputs, False, None, False, 0.0)), p)
+
+
+def _by_edge(block: Block) -> Block:
+    """The block in which each edge is a source of its own."""
+    graph = block.graph
+    edges = torch.arange(graph.num_edges, dtype=torch.int32, device=graph.src.device)
+    return Block(Graph(graph.ptr, edges, graph.num_edges), block.weight, block.whole)
 
 
 def _exact(dtype: torch.dtype) -> torch.dtype:
