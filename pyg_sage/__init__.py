@@ -11,12 +11,13 @@ from pyg_sage._lazy import exports
 if TYPE_CHECKING:
     from pyg_sage.kernels.pool import release_memory
     from pyg_sage.nn import SAGENet, WeightedSAGEConv, link_bce_loss, link_softmax_loss
-    from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
+    from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader, NeighborSampler
 
 __version__ = "0.2.0"
 __all__ = [
     "LinkNeighborLoader",
     "NeighborLoader",
+    "NeighborSampler",
     "SAGENet",
     "WeightedSAGEConv",
     "link_bce_loss",
@@ -27,7 +28,7 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     dict.fromkeys(["SAGENet", "WeightedSAGEConv", "link_bce_loss", "link_softmax_loss"], "nn")
-    | dict.fromkeys(["LinkNeighborLoader", "NeighborLoader"], "sampling")
+    | dict.fromkeys(["LinkNeighborLoader", "NeighborLoader", "NeighborSampler"], "sampling")
     | {"release_memory": "kernels.pool"},
 )
 

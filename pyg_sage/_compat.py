@@ -3,6 +3,7 @@
 Where one that the fused layer needs is missing, the answer is the one that selects the plain path.
 """
 
+import weakref
 from typing import Any
 
 import torch
@@ -84,14 +85,23 @@ def has_stock_propagate(conv: Any, stock: Any) -> bool:
         return False
 
 
-def attributes(data: Any) -> dict[str, Any]:
-    """The dictionary in which a `Data` keeps its attributes."""
-    return data._store._mapping
+def attributes(store: Any) -> dict[str, Any]:
+    """The dictionary in which a `Data`'s storage, or that of one type, keeps its attributes."""
+    return store._mapping
 
 
-def set_attributes(data: Any, values: dict[str, Any]) -> None:
-    """Replaces all of a `Data`'s attributes at once."""
-    data._store._mapping = values
+def set_attributes(store: Any, values: dict[str, Any]) -> None:
+    """Replaces all of a storage's attributes at once."""
+    vars(store)["_mapping"] = values
+
+
+def with_attributes(data: Any, values: dict[str, Any]) -> Any:
+    """What `Data.__copy__` gives, with other attributes, in a fraction of its time."""
+    out, store = object.__new__(type(data)), object.__new__(type(data._store))
+    out.__dict__.update(data.__dict__, _store=store)
+    store.__dict__.update(data._store.__dict__, _mapping=values, _parent=weakref.ref(out))
+    store.__dict__.pop("_cached_attr", None)
+    return out
 
 
 def shared_storage(size: int) -> torch.UntypedStorage:

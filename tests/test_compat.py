@@ -1,5 +1,6 @@
 """Each private name of torch and PyG does what we rely on, and the layer can do without them."""
 
+import copy
 import ctypes
 
 import pytest
@@ -53,9 +54,19 @@ def test_is_batched():
 
 def test_a_datas_attributes():
     data = Data(a=1)
-    assert _compat.attributes(data) == {"a": 1} and _compat.storage_of(data) is data.stores[0]
-    _compat.set_attributes(data, {"b": 2})
+    store = _compat.storage_of(data)
+    assert _compat.attributes(store) == {"a": 1} and store is data.stores[0]
+    _compat.set_attributes(store, {"b": 2})
     assert data.to_dict() == {"b": 2}
+
+
+def test_a_copy_with_other_attributes():
+    data = Data(x=torch.ones(3, 1), a=torch.ones(3))
+    assert data.is_node_attr("a")  # Which PyG then remembers.
+    ours, theirs = _compat.with_attributes(data, {"a": 2, "num_nodes": 3}), copy.copy(data)
+    assert vars(ours).keys() == vars(theirs).keys() and ours.stores[0]._parent() is ours
+    assert vars(ours.stores[0]).keys() == vars(theirs.stores[0]).keys()
+    assert ours.a == 2 and not ours.is_node_attr("a") and len(data.a) == 3
 
 
 def test_shared_storage():

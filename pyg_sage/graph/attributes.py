@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import TensorFrame
 from torch_geometric.utils import is_sparse
 
@@ -32,21 +32,30 @@ class Level(NamedTuple):
     dim: int = 0
 
 
-def other_keys(data: Data) -> list[str]:
+def other_keys(data: Any) -> list[str]:
     """The attributes beside the graph's structure. An `adjacency` that is no `Graph` is one."""
     structure = STRUCTURE if isinstance(data.get("adjacency"), Graph) else STRUCTURE - {"adjacency"}
     return [key for key, _ in data.items() if key not in structure]
 
 
-def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: bool = False) -> Level:
+def level_of(
+    data: Data | HeteroData,
+    key: str,
+    num_nodes: int | None,
+    num_edges: int | None,
+    on_edges: bool = False,
+    store: Any = None,
+) -> Level:
     """What `data[key]` describes; "graph" is whatever stays whole when nodes or edges are picked.
 
     As in PyG, the size along `__cat_dim__` decides, and where there are as many nodes as edges,
     "edge" in the name (or `on_edges`). Lists of pairs or of ids, and their labels, stay whole
-    whatever their size.
+    whatever their size. For a `HeteroData`, give a type's `store`, and None for the count it lacks.
     """
-    value, shape = data[key], shape_of(data[key])
-    if shape and (_describes_pairs(data, key, num_edges) or _lists_ids(data, key, num_nodes)):
+    store = storage_of(data) if store is None else store
+    value, shape = store[key], shape_of(store[key])
+    listed = num_edges if num_nodes is None else num_nodes
+    if shape and (_describes_pairs(store, key, num_edges) or _lists_ids(store, key, listed or 0)):
         return Level("graph")
     named = "adj" in key
     sparse = is_sparse(value) or hasattr(value, "tocsr")
@@ -57,9 +66,11 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
     sizes = {"edge": num_edges, "node": num_nodes}
     kinds: list[Any] = ["edge", "node"] if on_edges else ["node", "edge"]
     required: Any = {"x": "node", "edge_weight": "edge", "edge_attr": "edge"}.get(key)
-    if "edge_label" in key:
+    if sizes.get(required) is None:
+        required = None
+    if "edge_label" in key and num_edges is not None:
         kinds = ["edge"]
-    dim = cat_dim(data, key, value)
+    dim = cat_dim(data, key, value, store)
     for kind in [required] if required else kinds:
         if shape and shape[dim] == sizes[kind]:
             return Level(kind, dim)
@@ -67,16 +78,17 @@ def level_of(data: Data, key: str, num_nodes: int, num_edges: int, on_edges: boo
         rows = shape[dim] if shape else "no"
         raise ValueError(f"data.{key} has {rows} rows, but there are {sizes[required]} {required}s")
     # PyG looks at one dimension only, and would leave these out of step with the graph.
-    if on_edges and shape.count(num_edges) == 1 and num_edges > 2:
+    if (on_edges or num_nodes is None) and shape.count(num_edges) == 1 and (num_edges or 0) > 2:
         return Level("edge", shape.index(num_edges))
-    per_node = "node" in kinds and shape[:1] == (num_nodes,) and num_nodes > 2
+    per_node = "node" in kinds and shape[:1] == (num_nodes,) and (num_nodes or 0) > 2
     return Level("node" if per_node else "graph")
 
 
-def cat_dim(data: Data, key: str, value: Any) -> int:
+def cat_dim(data: Data | HeteroData, key: str, value: Any, store: Any = None) -> int:
     """The dimension, counted from 0, along which `data` says that an attribute has its entries."""
     is_array = isinstance(value, Tensor | np.ndarray) and value.ndim > 0
-    dim = data.__cat_dim__(key, value, storage_of(data)) if is_array else None
+    store = storage_of(data) if store is None else store
+    dim = data.__cat_dim__(key, value, store) if is_array else None
     return dim % value.ndim if isinstance(dim, int) else 0
 
 
@@ -114,19 +126,26 @@ def take_apart(data: Data) -> tuple[Graph, dict[str, Any], dict[str, Any]]:
     if not isinstance(data, Data):
         raise ValueError(f"data must be a homogeneous Data, not {type(data).__name__}")
     graph = Graph.of(data)
-    others = {key: data[key] for key in other_keys(data)}
+    return graph, *split_attributes(data, storage_of(data), graph.num_dst, graph.num_edges)
+
+
+def split_attributes(
+    data: Data | HeteroData, store: Any, num_nodes: int | None, num_edges: int | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As `take_apart`, the edge attributes and the others of one store of `data`."""
+    others = {key: store[key] for key in other_keys(store)}
     on_edges = {
         key: others.pop(key)
         for key in list(others)
-        if level_of(data, key, graph.num_dst, graph.num_edges).kind == "edge"
+        if level_of(data, key, num_nodes, num_edges, store=store).kind == "edge"
     }
     if "edge_weight" in on_edges:
         on_edges["edge_weight"] = torch.as_tensor(on_edges["edge_weight"])
-    elif "adj_t" in data and "edge_index" not in data:
-        values = Graph.from_adjacency(data.adj_t)[1]
+    elif "adj_t" in store and "edge_index" not in store:
+        values = Graph.from_adjacency(store.adj_t)[1]
         if values is not None:
             on_edges["edge_weight"] = values
-    return graph, on_edges, others
+    return on_edges, others
 
 
 def edge_level(data: Data, key: str, graph: Graph) -> Level:
@@ -184,7 +203,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return (len(value),) if isinstance(value, TensorFrame) else ()
 
 
-def _describes_pairs(data: Data, key: str, num_edges: int) -> bool:
+def _describes_pairs(data: Any, key: str, num_edges: int | None) -> bool:
     """Whether `key` is a second list of pairs, such as `edge_label_index`, or goes with one."""
     for name, value in data.items():
         stem, shape = name.removesuffix("_index"), shape_of(value)
@@ -197,7 +216,7 @@ def _describes_pairs(data: Data, key: str, num_edges: int) -> bool:
     return key.startswith(("pos_edge_label", "neg_edge_label"))
 
 
-def _lists_ids(data: Data, key: str, num_nodes: int) -> bool:
+def _lists_ids(data: Any, key: str, num_nodes: int) -> bool:
     """Whether `key` lists ids, as `train_idx` does, or their labels, as `train_y` beside it."""
     split, _, rest = key.partition("_")
     if rest in ("y", "label", "labels"):

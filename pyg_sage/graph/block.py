@@ -64,22 +64,27 @@ class SampledBlocks:
     edges_per_hop: list[int]
     edge_id: Tensor | None  #: Each edge's id in the graph that was sampled.
     stamp: tuple[Any, ...]
+    sources_per_hop: list[int]  #: As `nodes_per_hop`, which counts the destinations' node type.
     _graph: Graph | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Saved and copied as an inert value of a type that `torch.load(weights_only=True)` allows.
         return OrderedDict, ()
 
+    def size(self) -> tuple[int, int]:
+        """The numbers of source and of destination nodes."""
+        return sum(self.sources_per_hop), sum(self.nodes_per_hop)
+
     def graph(self, edge_index: Tensor) -> Graph:
         """The row pointers and int32 sources, made on first use, with no sort and no wait."""
-        nodes = sum(self.nodes_per_hop)
+        sources, nodes = self.size()
         if edge_index.is_cpu:  # A NumPy view can change it unseen, and the same pass checks it.
-            return Graph.from_edges(edge_index, nodes, nodes)
+            return Graph.from_edges(edge_index, sources, nodes)
         if self._graph is None:
             with torch.inference_mode(False):  # A later call may save it for a backward pass.
                 src, dst = edge_index.unbind()
                 bounds = torch.arange(nodes + 1, device=dst.device)
-                self._graph = Graph(torch.searchsorted(dst, bounds), src.int(), nodes)
+                self._graph = Graph(torch.searchsorted(dst, bounds), src.int(), sources)
         return self._graph
 
 
@@ -88,11 +93,14 @@ def attach_blocks(
     nodes_per_hop: Sequence[int],
     edges_per_hop: Sequence[int],
     edge_id: Tensor | None = None,
+    sources_per_hop: Sequence[int] | None = None,
 ) -> None:
     """Makes a sampler's int64 `edge_index` carry its `SampledBlocks`."""
     if version(edge_index) is not None:  # Otherwise a change in place would go unnoticed.
-        counts = list(nodes_per_hop), list(edges_per_hop)
-        vars(edge_index)["sampled_blocks"] = SampledBlocks(*counts, edge_id, _stamp(edge_index))
+        counts, sources = (list(nodes_per_hop), list(edges_per_hop)), sources_per_hop
+        vars(edge_index)["sampled_blocks"] = SampledBlocks(
+            *counts, edge_id, _stamp(edge_index), list(sources or nodes_per_hop)
+        )
 
 
 def carried_blocks(edge_index: Any) -> SampledBlocks | None:
@@ -119,7 +127,7 @@ class Block:
     def of(cls, edges: Any, edge_weight: Tensor | None, num_src: int, num_dst: int) -> "Block":
         """From an `edge_index`, a sparse destination × source matrix or a `Graph`."""
         sampled = carried_blocks(edges)
-        if sampled is not None and sum(sampled.nodes_per_hop) == num_src == num_dst:
+        if sampled is not None and sampled.size() == (num_src, num_dst):
             graph = sampled.graph(edges)
         elif isinstance(edges, Graph):
             graph = edges

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_sage._compat import assert_async
-from pyg_sage.kernels.cpu.csr import compress_sorted, group_by, sort_groups
+from pyg_sage.kernels.cpu.csr import compress_sorted, group_by, sort_groups, sort_order
 from pyg_sage.kernels.cpu.edge_stats import EdgeStats, edge_stats
 
 MAX_NODES = 2**31 - 1
@@ -140,15 +140,24 @@ class Graph:
         if isinstance(data, CompressedData):
             return data.adjacency
         num_nodes = data.num_nodes
-        if "edge_index" in data:
-            return cls.from_edges(data.edge_index, num_nodes, num_nodes)
-        if "adj_t" not in data:
+        return cls.between(data, num_nodes, num_nodes)
+
+    @classmethod
+    def between(cls, store: Any, num_src: int, num_dst: int) -> "Graph":
+        """The edges of a `Data` or of an edge type's store, whose ends have these many nodes."""
+        if "edge_index" in store:
+            return cls.from_edges(store.edge_index, num_src, num_dst)
+        name = "adj_t" if "adj_t" in store else "adjacency"
+        graph = cls.from_adjacency(store.adj_t)[0] if name == "adj_t" else store.get(name)
+        if not isinstance(graph, Graph):
             raise ValueError("data has neither edge_index nor adj_t")
-        graph = cls.from_adjacency(data.adj_t)[0]
-        if graph.num_src != num_nodes or graph.num_dst != num_nodes:
+        if (graph.num_src, graph.num_dst) != (num_src, num_dst):
+            nodes = num_dst if num_src == num_dst else f"{num_dst} × {num_src}"
             raise ValueError(
-                f"adj_t is {graph.num_dst} × {graph.num_src}, but there are {num_nodes} nodes"
+                f"{name} is {graph.num_dst} × {graph.num_src}, but there are {nodes} nodes"
             )
+        if name == "adjacency":
+            return graph
         # Copies, since a loader outlives this check and the matrix may be edited in place.
         return replace(graph, ptr=graph.ptr.clone(), src=graph.src.clone())
 
@@ -168,6 +177,14 @@ class Graph:
         """An attribute of the input's edges, in this graph's order."""
         return edge_attr if self.edge_id is None else edge_attr.index_select(0, self.edge_id)
 
+    def positions(self, num_ids: int) -> Tensor:
+        """The inverse of `edge_id`, for ids below `num_ids`; -1 where no edge has that id."""
+        ids = self.edge_id
+        if ids is None:
+            return torch.arange(num_ids, device=self.ptr.device)
+        order = torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
+        return ids.new_full((num_ids,), -1).index_put_((ids,), order)
+
     def transpose(self) -> "Graph":
         """The edges grouped by source; `edge_id` refers to this graph's order."""
         ptr, dst, order = group_by(self.src, self.dst(), self.num_src)
@@ -180,6 +197,19 @@ class Graph:
         src, order = sort_groups(self.ptr, self.src)
         edge_id = order if self.edge_id is None else self.edge_id.index_select(0, order)
         return replace(self, src=src, edge_id=edge_id, rows_sorted=True)
+
+    def sort_by(self, key: Tensor) -> tuple["Graph", Tensor]:
+        """On the CPU: orders each node's in-edges by an int64 key, given in this graph's order.
+
+        Equal keys are in the input's order. Also returns the keys in their new order.
+        """
+        keys = (
+            [self.edge_id.long(), key] if self.rows_sorted and self.edge_id is not None else [key]
+        )
+        order = sort_order(self.ptr, keys)
+        edge_id = order if self.edge_id is None else self.edge_id.index_select(0, order)
+        graph = Graph(self.ptr, self.src.index_select(0, order), self.num_src, edge_id)
+        return graph, key.index_select(0, order)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Graph":
         """The same graph on that device."""
@@ -209,6 +239,8 @@ class CompressedData(Data):
         >>> CompressedData(x=torch.randn(3, 8), adjacency=graph).num_edges
         2
     """
+
+    _stored_dims: dict[str, int]  # Only in a store.
 
     @property
     def num_edges(self) -> int:

@@ -11,7 +11,7 @@ class Backend(NamedTuple):
     """One device's sampling kernels. Frontiers, hops and gaps stay in its own form."""
 
     edges: Callable[[Tensor, Tensor, Tensor | None], Any]  #: Hides, draws and joins edges.
-    row_table: Callable[[int], Any]  #: Relabels nodes.
+    row_tables: Callable[[dict[str, int]], Any]  #: Relabels the nodes of each type.
     reject: Callable[..., list[Tensor]]
     find: Callable[..., Tensor]
     non_edges: Callable[..., Tensor]
@@ -27,5 +27,5 @@ class Backend(NamedTuple):
         )
         lookups = search.find, search.non_edges
         return cls(
-            neighbors.Edges, relabel.RowTable, rejection.reject, *lookups, random.uniforms, gpu
+            neighbors.Edges, relabel.RowTables, rejection.reject, *lookups, random.uniforms, gpu
         )

@@ -2,43 +2,33 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch_geometric.typing
 from torch import Tensor
 from torch.utils.data import get_worker_info
-from torch_geometric.data import Data, FeatureStore, HeteroData
-from torch_geometric.data.data import BaseData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
 from pyg_sage._compat import IndexSamplerMixin
+from pyg_sage.graph import Graph
+from pyg_sage.graph.typed import EDGES, NODES, EdgeType, has_edges
 from pyg_sage.kernels.cpu.random import new_key
 from pyg_sage.kernels.cpu.runtime import Array
-from pyg_sage.sampling.batch import BatchBuilder
+from pyg_sage.sampling.batch import BatchBuilder, Fields
+from pyg_sage.sampling.estimator import estimator_weight
+from pyg_sage.sampling.neighbor_sampler import NeighborSampler
+from pyg_sage.sampling.remote import is_remote
 from pyg_sage.sampling.requests import Epoch, Inputs, Request, Requests, checked_index
-from pyg_sage.sampling.sampler import NeighborSampler, Sample
-
-_TEMPORAL = "temporal sampling"
-
-
-class SamplerSettings(NamedTuple):
-    """The loaders' arguments that belong to the sampler, with their defaults."""
-
-    num_neighbors: Any
-    replace: bool = False
-    subgraph_type: Any = SubgraphType.directional
-    disjoint: bool = False
-    weight_attr: str | None = None
-    time_attr: str | None = None
-    temporal_strategy: str = "uniform"
+from pyg_sage.sampling.sampler import Sample, TypedSample
+from pyg_sage.sampling.settings import SamplerSettings
 
 
 def choose_sampler(
     data: Any, settings: SamplerSettings, directed: bool, given: Any, options: dict[str, Any]
-) -> tuple[Any, str | None]:
-    """The sampler, or None for PyG's own; and what our sampler does not cover here, if anything."""
+) -> Any:
+    """A new `NeighborSampler`, or the given sampler, which may be of any class."""
     if not directed:
         warnings.warn("directed=False is deprecated; use subgraph_type='induced'", stacklevel=3)
     kind = SubgraphType(settings.subgraph_type if directed else "induced")
@@ -47,48 +37,41 @@ def choose_sampler(
     collate = options.get("collate_fn")
     if collate is not None and not isinstance(getattr(collate, "__self__", None), NativeLoader):
         raise ValueError("the loader collates its own batches: pass transform, not collate_fn")
-    if given is not None:
-        _check_given(given, settings, data)
-        return given, None if isinstance(given, NeighborSampler) else "a given neighbor_sampler"
-    if settings.time_attr is None and settings.temporal_strategy != "uniform":
-        raise ValueError("temporal_strategy needs time_attr")
-    if isinstance(data, Data) and settings.time_attr is None:
-        return NeighborSampler(data, *settings[:5], options.get("num_workers", 0) > 0), None
-
-    first = data[0] if isinstance(data, tuple | list) and len(data) == 2 else None
-    remote = isinstance(first, FeatureStore) and not isinstance(first, BaseData)
-    if not (isinstance(data, Data | HeteroData) or remote):
-        raise ValueError(
-            f"data must be one graph, not {type(data).__name__}. To sample from several, join them "
-            "with Batch.from_data_list; for batches of whole graphs, use PyG's DataLoader."
-        )
-    if settings.time_attr is not None:
-        return None, _TEMPORAL
-    return None, "a remote store" if remote else "a heterogeneous graph"
+    if given is None:
+        return NeighborSampler(data, *settings, share_memory=options.get("num_workers", 0) > 0)
+    _check_given(given, settings)
+    if isinstance(given, NeighborSampler) and not _was_built_for(given, data):
+        raise ValueError("the given neighbor_sampler was built for another graph")
+    return given
 
 
-def require_extension(case: str | None) -> None:
-    """Raises ImportError unless PyG's sampler can run."""
-    temporal, found = case == _TEMPORAL, torch_geometric.typing
-    if not (found.WITH_PYG_LIB or (found.WITH_TORCH_SPARSE and not temporal)):
-        raise ImportError(
-            f"pyg_sage leaves {case} to PyG's sampler, which needs pyg-lib"
-            f"{'' if temporal else ' or torch-sparse'}. Install it as PyG's installation guide "
-            "describes, or with `conda install -c conda-forge pyg-lib`."
-        )
-
-
-def _check_given(sampler: Any, settings: SamplerSettings, data: Any) -> None:
+def _check_given(sampler: Any, settings: SamplerSettings) -> None:
     """Refuses settings, other than the defaults, that a given sampler would not follow."""
-    ours = isinstance(sampler, NeighborSampler)
     for name, value, default in zip(settings._fields, settings, SamplerSettings([]), strict=True):
-        held = getattr(sampler, name, default if ours else value)
+        held = getattr(sampler, name, value)
+        value, held = (NumNeighbors(v) if isinstance(v, dict) else v for v in (value, held))
         value, held = (v.values if isinstance(v, NumNeighbors) else v for v in (value, held))
         value = list(value) if isinstance(value, tuple | range) else value
         if value not in (default, held, None):
             raise ValueError(f"{name} is {value!r}, but the given neighbor_sampler has {held!r}")
-    if ours and (data.num_nodes, data.num_edges) != (sampler.num_nodes, sampler.data.num_edges):
-        raise ValueError("the given neighbor_sampler was built for another graph")
+
+
+def _was_built_for(sampler: NeighborSampler, data: Any) -> bool:
+    if is_remote(data) or sampler.remote is not None:
+        return is_remote(data) and getattr(sampler.remote, "graph_store", None) is data[1]
+    if not isinstance(data, HeteroData if sampler.typed else Data):
+        return False
+    return data is sampler.data or _sizes(data) == _sizes(sampler.data)
+
+
+def _sizes(data: Data | HeteroData) -> dict[Any, Any]:
+    if isinstance(data, Data):
+        return {NODES: data.num_nodes, EDGES: data.num_edges}
+    sizes = {kind: store.num_nodes for kind, store in data.node_items()}
+    for kind, store in data.edge_items():
+        edges = store.adjacency if isinstance(store.get("adjacency"), Graph) else store
+        sizes[kind] = edges.num_edges if has_edges(store) else 0
+    return sizes
 
 
 class NativeLoader(IndexSamplerMixin):
@@ -96,6 +79,7 @@ class NativeLoader(IndexSamplerMixin):
 
     builder: BatchBuilder | None = None
     batch_sampler: Any
+    custom_cls: Any
     dataset: Any
     generator: torch.Generator | None
     input_data: Any
@@ -105,26 +89,32 @@ class NativeLoader(IndexSamplerMixin):
     transform: Any
     transform_sampler_output: Any
 
-    def _sample(self, index: Tensor, ids: Tensor, key: int) -> Sample:
+    def _sample(self, index: Tensor, ids: Tensor, key: int) -> Sample | TypedSample:
         """Samples around the inputs at `index`, whose `input_id` is `ids`."""
         raise NotImplementedError
 
-    def _fields(self, sample: Sample) -> dict[str, Any]:
+    def _fields(self, sample: Sample | TypedSample) -> Fields:
         """The batch's fields that describe its seeds."""
         raise NotImplementedError
 
-    def _hidden_in(self, batch: Data) -> Tensor | None:
+    def _hidden_in(self, batch: Data | HeteroData) -> dict[EdgeType, Tensor]:
         """The pairs that were hidden when this batch was drawn."""
-        return None
+        return {}
 
     def _check_request(self, index: Array) -> None:
         """Runs in the parent process before each batch."""
         self._sampler.check_unchanged()
+        if self._sampler.settings is not self._settings:
+            raise ValueError("the sampler was changed after the loader was built: build it again")
 
-    def _adopt(self, data: Data, sampler: NeighborSampler) -> None:
+    def _adopt(self, data: Any, sampler: NeighborSampler) -> None:
         """Takes over, once PyG's constructor has run."""
-        self._sampler, self._policy = sampler, sampler.policy
-        self.builder = BatchBuilder(data, sampler)
+        self._sampler, self._settings, self._policies = sampler, sampler.settings, sampler.policies
+        if sampler.remote is None:
+            self.builder = BatchBuilder(data, sampler)
+        else:
+            self.builder = BatchBuilder(sampler.data, sampler, self.custom_cls)
+        self._remote = sampler.remote and sampler.remote.with_features(data[0])
         ids = self.input_data.input_id
         self._input_id = None if ids is None else ids.to(sampler.device)
         vars(self)["dataset"] = Inputs(len(self.dataset))  # DataLoader forbids assigning it.
@@ -171,19 +161,23 @@ class NativeLoader(IndexSamplerMixin):
         if self.transform_sampler_output is not None:
             out = self.builder.checked(self.transform_sampler_output(out))
         batch = self.builder.build(out, self._fields(out))
+        if self._remote is not None:
+            self._remote.fill(batch)
         return batch if self.transform is None else self.transform(batch)
 
-    def estimator_weight(self, batch: Data) -> Tensor:
+    def estimator_weight(self, batch: Data | HeteroData) -> Any:
         """Weights under which a sum over a node's sampled edges estimates the sum over all.
 
         Hidden edges do not count. With `weight_attr`, which then needs `replace=True`, the estimate
         is of the sum weighted by that attribute, so do not multiply by it again.
 
         Args:
-            batch: A directional batch of this loader with an `edge_index`, on any device.
+            batch: A directional batch of this loader with an `edge_index`, on any device, drawn
+                without `time_attr`.
 
         Returns:
-            A float32 weight for each of the batch's edges, [E], on their device.
+            A float32 weight for each of the batch's edges, [E], on their device. With types, a
+            dict of them by edge type.
 
         Example:
             >>> from pyg_sage import NeighborLoader
@@ -192,20 +186,18 @@ class NativeLoader(IndexSamplerMixin):
             >>> loader.estimator_weight(loader([0]))  # Two edges stand for three.
             tensor([1.5000, 1.5000])
         """
-        if self.builder is None or "num_sampled_edges" not in batch or "edge_index" not in batch:
-            raise ValueError("estimator_weight needs a homogeneous, directional batch's edge_index")
-        sampler, policy, dst = self._sampler, self._policy, batch.edge_index[1]
+        if self.builder is None or self._settings.time_attr is not None:
+            raise ValueError("estimator_weight needs pyg_sage's own sampler, and no time_attr")
+        if self._settings.subgraph_type != SubgraphType.directional:
+            raise ValueError("estimator_weight needs a directional batch's edge_index")
         if "n_id" in self.builder.data:
             raise ValueError("estimator_weight needs the sampler's n_id, which data.n_id replaces")
-        if sampler.weight_attr and not sampler.replace and max(sampler.fanouts, default=0) > 0:
-            raise ValueError("estimator_weight needs replace=True when draws follow weight_attr")
-        hidden = self._hidden_in(batch)
-        gaps = None if hidden is None else policy.edges.hide(hidden.to(sampler.device))
-        degree = policy.weighted_degree(batch.n_id.to(sampler.device), gaps).to(dst.device)
-        drawn = torch.zeros_like(batch.n_id).index_add_(0, dst, torch.ones_like(dst))
-        weight, start = (degree / drawn).float()[dst], 0
-        for fanout, count in zip(sampler.fanouts, batch.num_sampled_edges, strict=True):
-            hop, start = slice(start, start + count), start + count
-            if fanout < 0 and sampler.weight_attr:  # Each edge was taken once, whatever its weight.
-                weight[hop] = torch.as_tensor(batch[sampler.weight_attr][hop]).view(-1)
-        return weight
+        sampler, hidden = self._sampler, self._hidden_in(batch)
+        if not sampler.typed:
+            return estimator_weight(sampler, EDGES, batch, batch.n_id, hidden.get(EDGES))
+        return {
+            kind: estimator_weight(
+                sampler, kind, batch[kind], batch[kind[2]].n_id, hidden.get(kind)
+            )
+            for kind in sampler.graphs
+        }

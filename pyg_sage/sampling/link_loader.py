@@ -1,7 +1,6 @@
 """Mini-batches around links, with the links themselves hidden where they would leak."""
 
 import math
-import numbers
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -13,16 +12,20 @@ from torch import Tensor
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 from torch_geometric.sampler import BaseSampler, NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
-from torch_geometric.typing import EdgeType, InputEdges
+from torch_geometric.typing import InputEdges
 
-from pyg_sage.graph import CompressedData, Graph, check_ids
+from pyg_sage.graph import CompressedData
 from pyg_sage.graph.csr import as_pairs
+from pyg_sage.graph.typed import EDGES, EdgeType, find_edge_type, stores_of
 from pyg_sage.kernels.cpu.runtime import Array
 from pyg_sage.kernels.pool import empty
-from pyg_sage.sampling.base import NativeLoader, SamplerSettings, choose_sampler, require_extension
-from pyg_sage.sampling.exclusion import gives_labels_away
-from pyg_sage.sampling.negatives import Negatives
-from pyg_sage.sampling.sampler import Sample
+from pyg_sage.sampling.base import NativeLoader, choose_sampler
+from pyg_sage.sampling.batch import Fields
+from pyg_sage.sampling.exclusion import check_exclude
+from pyg_sage.sampling.links import LinkSampler
+from pyg_sage.sampling.neighbor_sampler import NeighborSampler
+from pyg_sage.sampling.sampler import Sample, TypedSample
+from pyg_sage.sampling.settings import SamplerSettings
 
 
 class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader):
@@ -35,9 +38,10 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
     False there. See `NeighborLoader` for the arguments that are not listed here.
 
     Args:
-        edge_label_index: The supervision pairs, [2, P]. Every edge by default.
+        edge_label_index: The supervision pairs, [2, P]. Every edge by default. With types, an edge
+            type for all its edges, or a pair of one and its supervision pairs.
         edge_label: Their labels, [P, ...]. With binary negatives, labels from 0 are raised by one.
-        edge_label_time: Each pair's time, with `time_attr`.
+        edge_label_time: Each pair's time, with `time_attr`. Its negatives' nodes exist by then.
         neg_sampling: "binary" redraws both ends of a pair, and "triplet" only the destination. A
             `NegativeSampling` also sets the amount and the nodes' weights.
         neg_sampling_ratio: Short for `NegativeSampling("binary", neg_sampling_ratio)`.
@@ -45,6 +49,9 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
             pairs in both directions, "self" only as given, and None nothing. "auto" is "reverse"
             if all positives are edges and are set against non-edges (drawn, given, or your own
             where there are no labels), and else None. `loader.exclude` shows the result.
+            Where edges have times, a pair's earlier copies are its history, and stay.
+        rev_edge_type: The edge type that holds the pairs' reverses. By default it is the one that
+            `ToUndirected` would have named, or else any whose edges are exactly those reverses.
         shared_negatives: In triplet mode, draws this many destinations once for the whole batch.
             `dst_neg_index` is then [S], and `neg_mask` [B, S] marks the true negatives.
 
@@ -80,40 +87,43 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
         directed: bool = True,
         *,
         exclude: Literal["auto", "reverse", "self"] | None = "auto",
+        rev_edge_type: EdgeType | None = None,
         shared_negatives: int = 0,
         **kwargs: Any,
     ) -> None:
-        if exclude not in ("auto", "reverse", "self", None):
-            raise ValueError(f"exclude must be 'auto', 'reverse', 'self' or None, not {exclude!r}")
+        check_exclude(exclude)
         if neg_sampling is not None and neg_sampling_ratio:
             raise ValueError("neg_sampling_ratio would replace neg_sampling: pass one of them")
-        self.exclude, self.shared_negatives = exclude, shared_negatives
         edge_label = None if edge_label is None else torch.as_tensor(edge_label)
-        settings = SamplerSettings(
-            num_neighbors,
-            replace,
-            subgraph_type,
-            disjoint,
-            weight_attr,
-            time_attr,
-            temporal_strategy,
-        )
-        sampler, uncovered = choose_sampler(data, settings, directed, neighbor_sampler, kwargs)
-        if not uncovered:
-            pairs = _checked_pairs(data, edge_label_index, sampler.num_nodes)
-            count = sampler.num_edges if pairs is None else pairs.size(1)
+        draws = subgraph_type, replace, disjoint, temporal_strategy, time_attr, weight_attr
+        settings = SamplerSettings(num_neighbors, *draws)
+        sampler = choose_sampler(data, settings, directed, neighbor_sampler, kwargs)
+        native = isinstance(sampler, NeighborSampler)
+        inputs: Any = edge_label_index
+        if native:
+            settings, exclude = (
+                sampler.settings,
+                _either("exclude", exclude, sampler.exclude, "auto"),
+            )
+            rev_edge_type = _either("rev_edge_type", rev_edge_type, sampler.rev_edge_type, None)
+            kind, pairs, are_edges = _supervision(sampler, data, edge_label_index)
+            count = sampler.graphs[kind].num_edges if pairs is None else pairs.size(1)
             if edge_label is not None and len(edge_label) != count:
                 raise ValueError(f"edge_label has {len(edge_label)} rows for {count} pairs")
-        elif exclude is not None or shared_negatives:
+            edge_label_time = sampler.checked_time(edge_label_time, count, "edge_label_time")
+            inputs = _Unread(count)
+            if not isinstance(data, Data):
+                inputs = kind if sampler.typed else None, inputs
+        elif exclude is not None or shared_negatives or rev_edge_type:
             raise ValueError(
-                f"pyg_sage leaves {uncovered} to PyG's sampler, which cannot hide a batch's own "
+                "the given neighbor_sampler is not pyg_sage's, so it cannot hide a batch's own "
                 "links or share negatives. Pass exclude=None and no shared_negatives to go on."
             )
-        if sampler is None:
-            require_extension(uncovered)
+        self.exclude, self.shared_negatives = exclude, shared_negatives
+        self.rev_edge_type = rev_edge_type
         super().__init__(
             data,
-            edge_label_index=edge_label_index if uncovered else _Unread(count),
+            edge_label_index=inputs,
             edge_label=edge_label,
             edge_label_time=edge_label_time,
             neg_sampling=neg_sampling,
@@ -127,91 +137,72 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
             **settings._asdict(),
             **kwargs,
         )
-        if not uncovered:
+        if native:
             self.edge_label_index = edge_label_index
-            self._check_settings()
-            edges = getattr(data, "edge_index", None)
-            are_edges = edge_label_index is None or edge_label_index is edges
-            self._settle_exclusion(None if are_edges else pairs, edge_label)
+            options = self.neg_sampling, exclude, rev_edge_type, shared_negatives
+            self._links = LinkSampler(sampler, kind, *options)
+            self._keep_inputs(pairs, edge_label_time)
+            self._settle_exclusion(are_edges, edge_label)
+            self._links.prepare(self.exclude is not None, None if are_edges else self._pairs)
+            self.link_sampler = self._links.sampler
             self._adopt(data, self.link_sampler)
-            self._prepare(pairs, are_edges, both_ways=exclude in ("auto", "reverse"))
+            graph = self.link_sampler.graphs.get(kind)
+            listed = self._pairs is not None or graph.edge_id is None
+            self._edge_positions = None if listed else graph.positions(graph.num_edges)
 
-    def _check_settings(self) -> None:
-        sampler, shared = self.link_sampler, self.shared_negatives
-        self._is_triplet = self.neg_sampling is not None and self.neg_sampling.is_triplet()
-        if self.exclude == "self" and sampler.subgraph_type == SubgraphType.bidirectional:
-            raise ValueError(
-                "exclude='self' cannot hold with subgraph_type='bidirectional', which would "
-                "restore a hidden link from its reverse; use exclude='reverse'"
-            )
-        if not isinstance(shared, numbers.Integral) or shared < 0:
-            raise ValueError(f"shared_negatives must be a count, not {shared!r}")
-        if shared and (not self._is_triplet or sampler.disjoint):
-            raise ValueError("shared_negatives needs neg_sampling='triplet' and disjoint=False")
-        if shared and self.neg_sampling.amount != 1:
-            raise ValueError("shared_negatives replaces neg_sampling's amount: pass one of them")
-        if self._is_triplet and self.neg_sampling.src_weight is not None:
-            warnings.warn("src_weight has no effect: triplets keep their source", stacklevel=3)
-
-    def _settle_exclusion(self, pairs: Tensor | None, label: Tensor | None) -> None:
-        """Decides "auto", and sorts the rows if batches look pairs up. No `pairs` are the edges."""
-        sampler, draws = self.link_sampler, self.neg_sampling is not None
-        if self.exclude == "auto":
-            leaks = label is None or draws
-            if pairs is not None:
-                sampler = sampler.sort_rows()
-                leaks = gives_labels_away(sampler, pairs, label, draws)
-            self.exclude = "reverse" if leaks else None
-        if self.exclude or draws:
-            self.link_sampler = sampler.sort_rows()
-        self._largest_checked = 0 if self.exclude else math.inf
-
-    def _prepare(self, pairs: Tensor | None, are_edges: bool, both_ways: bool) -> None:
-        """Puts the pairs, their labels and the negatives' tables where the sampler runs."""
-        sampler, inputs, graph = self._sampler, self.input_data, self._sampler.graph
+    def _keep_inputs(self, pairs: Tensor | None, time: Tensor | None) -> None:
+        """Copies them to where the sampler runs, so that they stay as they were checked."""
+        sampler, inputs = self.link_sampler, self.input_data
         self._labels = None if inputs.label is None else inputs.label.to(sampler.device)
-        self._pairs = self._edge_positions = None
-        if pairs is not None:  # A copy, so that they stay as they were checked.
+        self._time, self._pairs = None if time is None else time.clone(), None
+        if pairs is not None:
+            self._links.check_pairs(pairs)
+        elif time is not None:  # Each has a time of its own to be looked up by.
+            graph = sampler.graphs[self._links.edge_type]
+            pairs = graph.edge_index()[:, graph.positions(graph.num_edges)]
+        if pairs is not None:
             self._pairs = empty(*pairs.shape, dtype=torch.int32, device=sampler.device).copy_(pairs)
             inputs.row, inputs.col = self._pairs
-        elif (ids := graph.edge_id) is not None:
-            order = torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
-            self._edge_positions = torch.empty_like(ids).index_put_((ids,), order)
-        if self.neg_sampling is not None:
-            graphs = [graph]
-            if self._pairs is not None and not are_edges:
-                n, known = sampler.num_nodes, self._pairs
-                # On an undirected graph a pair is one link, listed either way.
-                if both_ways and graph.edge_stats().symmetric:
-                    known = torch.cat([known, known.flip(0)], 1)
-                graphs.append(Graph.from_edges(known, n, n).sort_rows())
-            self._negatives = Negatives(sampler.backend, graphs, self.neg_sampling)
+
+    def _settle_exclusion(self, are_edges: bool, label: Tensor | None) -> None:
+        if self.exclude == "auto":
+            leaks = label is None or self.neg_sampling is not None
+            if self._pairs is not None and (not are_edges or self._time is not None):
+                leaks = self._links.leaks(self._pairs, label, self._time)
+            self.exclude = "reverse" if leaks else None
+        self._largest_checked = 0 if self.exclude else math.inf
 
     def _positives(self, index: Tensor) -> tuple[Tensor, ...]:
         """The sources and destinations of the supervision pairs at `index`."""
         if self._pairs is not None:
             return self._pairs.index_select(1, index).long().unbind()
-        graph = self._sampler.graph
+        graph = self._sampler.graphs[self._links.edge_type]
         positions = index if self._edge_positions is None else self._edge_positions[index].long()
         dst = torch.searchsorted(graph.ptr, positions, right=True) - 1
         return graph.src[positions].long(), dst
 
-    def _hidden(self, src: Tensor, dst: Tensor) -> Tensor | None:
-        ends = [src, dst, dst, src] if self.exclude == "reverse" else [src, dst]
-        return torch.cat(ends).view(2, len(ends) // 2 * src.numel()) if self.exclude else None
-
-    def _hidden_in(self, batch: Data) -> Tensor | None:
-        if self._is_triplet:
-            return self._hidden(batch.n_id[batch.src_index], batch.n_id[batch.dst_pos_index])
-        return self._hidden(*batch.n_id[batch.edge_label_index[:, : len(batch.input_id)]])
+    def _hidden_in(self, batch: Data | HeteroData) -> dict[EdgeType, Tensor]:
+        if not self.exclude:
+            return {}
+        kind = self._links.edge_type
+        kinds = kind[0], kind, kind[2]
+        src, edges, dst = (batch[kind] if self._sampler.typed else batch for kind in kinds)
+        if self._links.is_triplet:
+            rows = src.src_index, dst.dst_pos_index
+        else:
+            rows = edges.edge_label_index[:, : len(edges.input_id)]
+        return self._links.hidden((src.n_id[rows[0]], dst.n_id[rows[1]]), None)
 
     def _check_request(self, index: Array) -> None:
         super()._check_request(index)
         if len(index) > self._largest_checked:
-            self._largest_checked, policy = len(index), self._policy
-            pairs = self._positives(torch.from_numpy(index).to(self._sampler.device))
-            count = int(policy.edges.hide(self._hidden(*pairs)).hidden[-1])
-            if 2 * count > (total := policy.graph.num_edges):
+            self._largest_checked, links = len(index), self._links
+            chosen = torch.from_numpy(index).to(self._sampler.device)
+            until = None if self._time is None else links.ticks(self._time[chosen])
+            hidden = links.hidden(self._positives(chosen), until)
+            count = sum(int(self._policies[k].hide(v).hidden[-1]) for k, v in hidden.items())
+            total = sum(self._policies[kind].graph.num_edges for kind in hidden)
+            if 2 * count > total:
                 self._largest_checked = math.inf
                 warnings.warn(
                     f"a batch of {len(index):,} pairs hides {count:,} of {total:,} "
@@ -219,56 +210,13 @@ class LinkNeighborLoader(NativeLoader, torch_geometric.loader.LinkNeighborLoader
                     stacklevel=2,
                 )
 
-    def _sample(self, index: Tensor, ids: Tensor, key: int, speculative: bool = True) -> Sample:
-        """A GPU takes its first tries at negatives on trust, and starts again if any failed."""
-        sampler, settings = self._sampler, self.neg_sampling
-        speculative &= sampler.backend.speculative and not self.shared_negatives
-        (src, dst), count = self._positives(index), index.numel()
+    def _sample(self, index: Tensor, ids: Tensor, key: int) -> Sample | TypedSample:
         label = None if self._labels is None else self._labels.index_select(0, index)
-        ends, mask = [src, dst], None
-        if self.shared_negatives:
-            negative, mask = self._negatives.shared(src, self.shared_negatives, key + 1)
-            ends.append(negative)
-        elif self._is_triplet:
-            sources = src.repeat(settings.amount) if settings.amount > 1 else src
-            negative, mask = self._negatives.destinations(sources, key + 1, speculative)
-            ends.append(negative)
-        elif settings is not None:
-            extra = math.ceil(count * settings.amount)
-            neg_src, neg_dst, mask = self._negatives.pairs(extra, key + 1, speculative)
-            ends = [src, neg_src, dst, neg_dst]
-            label = torch.ones(count, device=src.device) if label is None else label
-            label = torch.constant_pad_nd(label, [0, 0] * (label.dim() - 1) + [0, extra])
+        time = None if self._time is None else self._time.index_select(0, index)
+        return self._links.sample(self._positives(index), label, time, ids, key, bool(self.exclude))
 
-        final = (
-            mask.all().to("cpu", non_blocking=True) if speculative and mask is not None else None
-        )
-        out = sampler.sample(torch.cat(ends), key, self._hidden(src, dst), merge=True)
-        if final is not None and not final.numpy():  # The first hop's wait saw that copy through.
-            return self._sample(index, ids, key, speculative=False)
-        rows = out.seed_rows
-        assert rows is not None
-        if sampler.disjoint and count:  # A pair's ends, and its negatives, share one subgraph.
-            out.batch = out.batch % (count if self._is_triplet else len(rows) // 2) % count
-        if self._is_triplet:
-            neg_rows = rows[2 * count :]
-            if settings.amount > 1:
-                assert mask is not None
-                neg_rows, mask = (
-                    part.view(settings.amount, count).t().contiguous() for part in (neg_rows, mask)
-                )
-            out.metadata = ids, rows[:count], rows[count : 2 * count], neg_rows, None
-        else:
-            out.metadata = ids, rows.view(2, rows.numel() // 2), label, None
-        out.neg_mask = mask
-        return out
-
-    def _fields(self, sample: Sample) -> dict[str, Any]:
-        fields = {"edge_label_index": None, "edge_label_time": None, "neg_mask": sample.neg_mask}
-        names = ["input_id", "edge_label_index", "edge_label", "edge_label_time"]
-        if self._is_triplet:
-            names = ["input_id", "src_index", "dst_pos_index", "dst_neg_index", "seed_time"]
-        return fields | dict(zip(names, sample.metadata, strict=True))
+    def _fields(self, sample: Sample | TypedSample) -> Fields:
+        return self._links.fields(sample)
 
 
 class _Unread:
@@ -284,10 +232,34 @@ class _Unread:
         return (2, self.count)[dim]
 
 
-def _checked_pairs(data: Any, pairs: Any, num_nodes: int) -> Tensor | None:
-    """The supervision pairs, or None for all the edges of data that has no `edge_index`."""
-    if pairs is None and (isinstance(data, CompressedData) or "edge_index" not in data):
-        return None
-    pairs = as_pairs(data.edge_index if pairs is None else pairs, "edge_label_index")
-    check_ids(pairs, num_nodes, "edge_label_index")
-    return pairs
+def _either(name: str, own: Any, held: Any, default: Any) -> Any:
+    """An argument that the loader and a given sampler both take: whichever has set it."""
+    if own != held and default not in (own, held):
+        raise ValueError(f"{name} is {own!r}, but the given neighbor_sampler has {held!r}")
+    return held if own == default else own
+
+
+def _supervision(
+    sampler: NeighborSampler, data: Any, given: Any
+) -> tuple[EdgeType, Tensor | None, bool]:
+    """The pairs' edge type; the pairs, or None for compressed edges; and whether they are those."""
+    kind, pairs = EDGES, given
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    if sampler.typed:
+        if not isinstance(given, tuple | list | str):
+            raise ValueError(
+                f"edge_label_index must be one of the edge types {list(sampler.graphs)}, or a pair "
+                "of an edge type and its supervision pairs"
+            )
+        with_pairs = is_pair and not isinstance(given[1], str)
+        name, pairs = (given[0], given[1]) if with_pairs else (given, None)
+        kind = find_edge_type(name, sampler.graphs)
+        if pairs is None and kind not in sampler.graphs:
+            raise ValueError(f"edge_label_index names {kind}, but the graph has no such edges")
+    elif is_pair and given[0] is None:  # PyG's form for stores without types.
+        pairs = given[1]
+    compressed = sampler.remote is not None or isinstance(data, CompressedData)
+    edges = None if compressed else dict(stores_of(data)).get(kind, {}).get("edge_index")
+    are_edges = pairs is None or pairs is edges
+    pairs = edges if pairs is None else pairs
+    return kind, None if pairs is None else as_pairs(pairs, "edge_label_index"), are_edges

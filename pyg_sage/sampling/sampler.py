@@ -1,31 +1,33 @@
-"""The neighbour sampler: its settings, and the one loop over hops."""
+"""The one loop over hops, for every edge type, draw policy and device."""
 
 import copy
-import operator
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
-from torch_geometric.sampler import BaseSampler, NodeSamplerInput, NumNeighbors, SamplerOutput
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 from torch_geometric.sampler.base import SubgraphType
-from torch_geometric.utils import is_sparse
 
-from pyg_sage._compat import attributes, version
-from pyg_sage.graph import CompressedData, Graph, check_ids
+from pyg_sage.graph import CompressedData, Graph, typed_graphs
 from pyg_sage.graph.attributes import level_of
-from pyg_sage.kernels.cpu.random import new_key
-from pyg_sage.kernels.cpu.relabel import TreeTable
+from pyg_sage.graph.typed import EDGES, NODES, EdgeType, NodeType, has_edges, naming, stores_of
+from pyg_sage.kernels.cpu.runtime import array
+from pyg_sage.kernels.cpu.trees import TreeTables
 from pyg_sage.kernels.devices import runs_triton
 from pyg_sage.sampling import subgraphs
 from pyg_sage.sampling.backend import Backend
-from pyg_sage.sampling.policies import Uniform, Weighted, check_weights
+from pyg_sage.sampling.policies import Timed, Uniform, Weighted, check_weights
+from pyg_sage.sampling.settings import MAX_FANOUT, SamplerSettings
+from pyg_sage.sampling.times import Times
+from pyg_sage.sampling.watch import Watch
 
 MAX_GPU_FANOUT = 128  # The kernel holds a node's draws in registers.
-MAX_FANOUT = 2**31 - 1
+_KEY_STEP = 1 << 40  # Between edge types' keys; an epoch's batches use those in between.
 
 
 @dataclass
@@ -37,178 +39,201 @@ class Sample(SamplerOutput):
     neg_mask: Tensor | None = None
 
 
-class NeighborSampler(BaseSampler):
-    """Samples in-neighbours in a homogeneous graph, for any number of threads at once.
+@dataclass
+class TypedSample(HeteroSamplerOutput):
+    """The same for a `HeteroData`."""
 
-    The arguments are the loaders'. `on_host` keeps it off the GPU, as workers require.
+    edge_index: dict[EdgeType, Tensor] = field(default_factory=dict)
+    seed_rows: Tensor | None = None
+    neg_mask: Tensor | None = None
+
+
+class HopSampler:
+    """Samples in-neighbours hop by hop, for any number of threads at once.
+
+    A homogeneous graph has the types `NODES` and `EDGES`. `on_host` keeps the sampler off the GPU,
+    as workers require.
     """
 
-    def __init__(
-        self,
-        data: Data,
-        num_neighbors: Any,
-        replace: bool = False,
-        subgraph_type: SubgraphType | str = "directional",
-        disjoint: bool = False,
-        weight_attr: str | None = None,
-        on_host: bool = False,
-    ) -> None:
-        self.data, self.fanouts = data, _fanouts(num_neighbors)
-        self.num_neighbors = NumNeighbors(self.fanouts)
-        self.subgraph_type = SubgraphType(subgraph_type)
-        self.replace, self.disjoint, self.weight_attr = bool(replace), bool(disjoint), weight_attr
-        if disjoint and self.subgraph_type == SubgraphType.induced:
-            raise ValueError("disjoint=True cannot be combined with subgraph_type='induced'")
-        if weight_attr is not None and weight_attr not in data:
+    def __init__(self, data: Data | HeteroData, settings: SamplerSettings, on_host: bool) -> None:
+        settings = settings.checked()
+        self.data, self.on_host, self.typed = data, on_host, isinstance(data, HeteroData)
+        self.node_counts, self.graphs = typed_graphs(data)
+        devices = [graph.ptr.device for graph in self.graphs.values()]
+        self.data_device = devices[0] if devices else torch.device("cpu")
+        self.configure(settings)
+        if self.num_hops and not any(has_edges(store) for store in data.edge_stores):
+            warnings.warn("data has neither edge_index nor adj_t: no edge is drawn", stacklevel=5)
+
+    def configure(self, settings: SamplerSettings) -> None:
+        """Takes on checked settings. The compressed edges are kept."""
+        fanouts, weight_attr = settings.fanouts(self.graphs), settings.weight_attr
+        stores = [store for store in self.data.edge_stores if weight_attr in store]
+        if weight_attr is not None and not stores:
             raise ValueError(f"weight_attr is {weight_attr!r}, but data has no such attribute")
-        graph = _graph_of(data, self.fanouts)
-        self.num_nodes, self.num_edges = graph.num_dst, graph.num_edges
-        self.data_device = graph.ptr.device
+        times = None
+        if settings.time_attr is not None:
+            times = Times(self.data, settings.time_attr, self.node_counts, self.graphs)
+        self.settings, self.fanouts, self.times = settings, fanouts, times
+        self.num_hops = len(next(iter(fanouts.values()), settings.num_neighbors))
+        self.grows_trees = settings.disjoint or times is not None
+        largest = max(
+            (count for counts in fanouts.values() for count in counts), default=MAX_FANOUT
+        )
         gpu = (
-            not (on_host or disjoint or weight_attr is not None)
-            and self.subgraph_type == SubgraphType.directional
-            and max(self.fanouts, default=MAX_FANOUT) <= MAX_GPU_FANOUT
-            and graph.num_edges > 0
+            not (self.on_host or self.grows_trees or weight_attr is not None)
+            and settings.subgraph_type == SubgraphType.directional
+            and largest <= MAX_GPU_FANOUT
+            and any(graph.num_edges for graph in self.graphs.values())
             and runs_triton(self.data_device)
         )
-        self.backend, self.graph = Backend.load(gpu), graph if gpu else graph.to("cpu")
-        self.device = self.graph.ptr.device  #: Where seeds go in and samples come out.
+        self.backend = Backend.load(gpu)
+        #: Where seeds go in and samples come out.
+        self.device = self.data_device if gpu else torch.device("cpu")
+        self.graphs = {kind: graph.to(self.device) for kind, graph in self.graphs.items()}
+        vars(self).pop("policies", None)
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
         self.check_unchanged()
-        return {**vars(self), "_idle_tables": None, "_built_from": None}
+        return {**vars(self), "_idle_tables": None, "watch": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._idle_tables: list[Any] = []
-        self._built_from = {key: (value, _version(value)) for key, value in self._sources().items()}
+        self.watch = Watch(self.data, [self.settings.weight_attr, self.settings.time_attr])
+
+    def check_unchanged(self) -> None:
+        """Raises ValueError if the edges, weights or times have changed, other than by moving."""
+        self.watch.check()
 
     @cached_property
-    def policy(self) -> Uniform:
-        """How a hop draws. Made on first use, since a link loader may sort the rows first."""
-        graph, name = self.graph, self.weight_attr
-        if name is None:
-            return Uniform(graph, self.backend, self.replace)
-        weight = check_weights(self.data[name], self.num_edges, f"weight_attr {name!r}")
-        stored = isinstance(self.data, CompressedData) and graph.edge_id is None  # So reordered.
-        if stored and level_of(self.data, name, self.num_nodes, self.num_edges).kind != "edge":
-            raise ValueError(f"data.{name} could be per node: put 'edge' in its name")
-        return Weighted(graph, self.backend, self.replace, graph.arrange(weight))
+    def policies(self) -> dict[EdgeType, Any]:
+        """How each edge type draws. Made on first use, since a link loader may sort rows first."""
+        policies, stores = {}, dict(stores_of(self.data))
+        for edge_type in self.graphs:
+            with naming(edge_type):
+                policies[edge_type] = self._policy(edge_type, stores[edge_type])
+        return policies
 
-    def sort_rows(self) -> "NeighborSampler":
-        """The same sampler with each node's neighbours ascending, which looking up pairs needs."""
-        if self.graph.rows_sorted:
+    def _policy(self, edge_type: EdgeType, store: Any) -> Uniform | Timed:
+        graph, settings, times, time = self.graphs[edge_type], self.settings, self.times, None
+        weight = self._weight(graph, store)
+        if times is not None and times.covers(edge_type):
+            graph, time = graph.sort_by(times.along(edge_type, graph))
+        if weight is None:
+            policy = Uniform(graph, self.backend, settings.replace)
+        else:
+            weight = graph.arrange(weight)
+            policy = Weighted(graph, self.backend, settings.replace, weight)
+            time = None if time is None else time[weight > 0]
+        if times is None:
+            return policy
+        return Timed(policy, time, settings.temporal_strategy == "last")
+
+    def _weight(self, graph: Graph, store: Any) -> Tensor | None:
+        name, n = self.settings.weight_attr, graph.num_edges
+        if name is None or name not in store:
+            return None
+        weight = check_weights(store[name], n, f"weight_attr {name!r}")
+        stored = isinstance(self.data, CompressedData) and graph.edge_id is None  # So reordered.
+        if stored and level_of(self.data, name, graph.num_dst, n).kind != "edge":
+            raise ValueError(f"data.{name} could be per node: put 'edge' in its name")
+        return weight
+
+    def with_sorted_rows(self, edge_types: Iterable[EdgeType]) -> Self:
+        """The same sampler with ascending neighbours in these types, for looking up pairs."""
+        unsorted = [kind for kind in edge_types if not self.graphs[kind].rows_sorted]
+        if not unsorted:
             return self
         other = copy.copy(self)
-        other.graph = self.graph.sort_rows()
-        other.__dict__.pop("policy", None)
+        other.graphs = self.graphs | {kind: self.graphs[kind].sort_rows() for kind in unsorted}
+        vars(other).pop("policies", None)
         return other
 
     def sample(
-        self, seeds: Tensor, key: int, hidden: Tensor | None = None, merge: bool = False
-    ) -> Sample:
-        """Samples around checked int64 `seeds`, never along the [2, n] pairs of seeds in `hidden`.
+        self,
+        seeds: dict[NodeType, Tensor],
+        key: int,
+        until: Tensor | None = None,
+        hidden: dict[EdgeType, Tensor] | None = None,
+        merge: bool = False,
+    ) -> Sample | TypedSample:
+        """Samples around checked int64 `seeds`.
 
-        With `merge`, the batch starts with the distinct seeds in ascending order.
+        Args:
+            seeds: By node type. Disjoint subgraphs are numbered in this order.
+            key: Decides every draw.
+            until: With times, the tick of each seed, in the same order.
+            hidden: Links between seeds that are never drawn, as each type's policy takes them.
+            merge: Whether each type starts with its distinct seeds, in ascending order.
         """
-        policy, table = self.policy, self._borrow_table()
-        gaps = None if hidden is None else policy.edges.hide(hidden)
-        frontier, hops = table.start(seeds, merge), []
-        seed_rows = table.rows(seeds) if merge else None
-        for fanout in self.fanouts:
-            row = sum(table.nodes_per_hop) - len(frontier)
-            hop, frontier = table.add(policy.draw(frontier, fanout, key, row, gaps))
-            hops.append(hop)
-            if not self.disjoint:  # Hidden edges end at seeds, and no node is expanded twice.
-                gaps = None
-        nodes, trees = table.finish()
+        policies, tables = self.policies, self._borrow_tables()
+        hidden, gaps = hidden or {}, {}
+        for kind, links in hidden.items():
+            gaps[kind] = policies[kind].hide(links)
+        ticks = None if until is None else array(until)
+        tables.start(seeds, merge)
+        seed_rows = tables.rows(seeds) if merge else None
+        steps = []
+        for hop in range(self.num_hops):
+            drawn, type_key = {}, key
+            for kind, policy in policies.items():
+                table, fanout = tables[kind[2]], self.fanouts[kind][hop]
+                if len(table.frontier) and policy.num_ids:
+                    drawn[kind] = policy.draw(table, fanout, type_key, gaps.get(kind), ticks)
+                type_key += _KEY_STEP
+            steps.append(tables.add(drawn))
+            if not self.grows_trees:  # Hidden edges end at seeds, and no node is expanded twice.
+                gaps = {}
 
-        counts: Any = None, None
-        if self.subgraph_type == SubgraphType.induced:
-            ends, ids = subgraphs.induced(self.graph, table, nodes, hidden)
-        elif self.subgraph_type == SubgraphType.bidirectional:
-            ends, ids = subgraphs.bidirectional(len(nodes), *policy.edges.join(hops))
-        else:
-            ends, ids = policy.edges.join(hops)
-            counts = table.nodes_per_hop, [len(hop.sources) for hop in hops]
-        if not self.disjoint:
-            self._idle_tables.append(table)
-        src, dst = ends.unbind()
-        return Sample(nodes, src, dst, ids, trees, *counts, edge_index=ends, seed_rows=seed_rows)
-
-    def _borrow_table(self) -> Any:
-        try:
-            return TreeTable() if self.disjoint else self._idle_tables.pop()
-        except IndexError:
-            return self.backend.row_table(self.num_nodes)
-
-    def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> Sample:
-        """PyG's entry point, for use without our loader."""
-        check_ids(index.node, self.num_nodes, "input_nodes")
-        out = self.sample(index.node.to(self.device, torch.int64), new_key())
-        out.metadata = index.input_id, index.time
+        out = (self._typed_sample if self.typed else self._plain_sample)(tables, steps, hidden)
+        out.seed_rows = seed_rows
+        if not self.grows_trees:
+            self._idle_tables.append(tables)
         return out
 
-    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Sample:
-        """Links need `pyg_sage.LinkNeighborLoader`, which knows all the supervision pairs."""
-        raise NotImplementedError("use pyg_sage.LinkNeighborLoader to sample around links")
+    def _borrow_tables(self) -> Any:
+        try:
+            return TreeTables(self.node_counts) if self.grows_trees else self._idle_tables.pop()
+        except IndexError:
+            return self.backend.row_tables(self.node_counts)
 
-    def _sources(self) -> dict[str, Any]:
-        stored = attributes(self.data)
-        sources = {key: stored.get(key) for key in ("edge_index", "adj_t", self.weight_attr) if key}
-        if isinstance(graph := stored.get("adjacency"), Graph):
-            sources |= {"adjacency.ptr": graph.ptr, "adjacency.src": graph.src}
-        return sources
+    def _edges(
+        self, kind: EdgeType, tables: Any, steps: list[dict[EdgeType, Any]], hidden: Any
+    ) -> tuple[Tensor, Tensor, list[int]]:
+        """One type's `edge_index` and edge ids, and how many edges each hop drew."""
+        counts = [len(step[kind].sources) if kind in step else 0 for step in steps]
+        if self.settings.subgraph_type == SubgraphType.induced:
+            graph, pairs = self.graphs[kind], hidden.get(kind)
+            ends, ids = subgraphs.induced(graph, tables[kind[0]], tables[kind[2]], pairs)
+        else:
+            ends, ids = self.policies[kind].edges.join([s[kind] for s in steps if kind in s])
+        return ends, ids, counts
 
-    def check_unchanged(self) -> None:
-        """Raises ValueError if the edges or their weights have changed, other than by moving."""
-        sources = self._sources()
-        for key, (old, count) in self._built_from.items():
-            new = sources.get(key)
-            if _version(old) != count or not (new is old or _is_copy(old, new)):
-                raise ValueError(
-                    f"data.{key} was changed or replaced after the loader was built: build it again"
-                )
-            if new is not old:
-                self._built_from[key] = new, _version(new)
+    def _plain_sample(self, tables: Any, steps: list[Any], hidden: Any) -> Sample:
+        ends, ids, edges_per_hop = self._edges(EDGES, tables, steps, hidden)
+        table, kind = tables[NODES], self.settings.subgraph_type
+        nodes, trees = table.finish()
+        if kind == SubgraphType.bidirectional:
+            ends, ids = subgraphs.bidirectional(len(nodes), ends, ids)
+        counts = (table.nodes_per_hop, edges_per_hop) if kind == SubgraphType.directional else ()
+        return Sample(nodes, *ends.unbind(), ids, trees, *counts, edge_index=ends)
 
-
-def _version(value: Any) -> int | None:
-    return version(value) if isinstance(value, Tensor) else None
-
-
-def _is_copy(old: Any, new: Any) -> bool:
-    """Whether `new` has the values of `old`, as after `data.to(device)`."""
-    if old is None or new is None:
-        return old is new
-    if is_sparse(old) and is_sparse(new):
-        (a, weight), (b, other) = Graph.from_adjacency(old), Graph.from_adjacency(new)
-        return _is_copy(a.ptr, b.ptr) and _is_copy(a.src, b.src) and _is_copy(weight, other)
-    old = torch.as_tensor(old)
-    return torch.equal(old, torch.as_tensor(new).to(old))
-
-
-def _graph_of(data: Data, fanouts: list[int]) -> Graph:
-    if not any(key in data for key in ("edge_index", "adj_t", "adjacency")):
-        if fanouts:
-            warnings.warn("data has neither edge_index nor adj_t: no edge is drawn", stacklevel=5)
-        data = Data(edge_index=torch.zeros(2, 0, dtype=torch.int64), num_nodes=data.num_nodes or 0)
-    graph = Graph.of(data)
-    if graph.num_src != graph.num_dst:
-        raise ValueError(
-            f"sampling needs one set of nodes, not {graph.num_src} and {graph.num_dst}"
-        )
-    return graph
-
-
-def _fanouts(num_neighbors: Any) -> list[int]:
-    values = num_neighbors.values if isinstance(num_neighbors, NumNeighbors) else num_neighbors
-    problem = f"num_neighbors must list a count for each hop, or -1 for all, not {values!r}"
-    try:
-        fanouts = [operator.index(value) for value in values]
-    except TypeError:
-        raise ValueError(problem) from None
-    if min(fanouts, default=0) < -1:
-        raise ValueError(problem)
-    return [min(fanout, MAX_FANOUT) for fanout in fanouts]
+    def _typed_sample(self, tables: Any, steps: list[Any], hidden: Any) -> TypedSample:
+        out = TypedSample({}, {}, {}, {}, {}, {}, {})
+        for kind in self.graphs:
+            ends, out.edge[kind], counts = self._edges(kind, tables, steps, hidden)
+            out.edge_index[kind], out.num_sampled_edges[kind] = ends, counts
+            out.row[kind], out.col[kind] = ends.unbind()
+        for name, table in tables.items():
+            out.node[name], out.batch[name] = table.finish()
+            out.num_sampled_nodes[name] = table.nodes_per_hop
+        if not self.grows_trees:
+            out.batch = None
+        if self.settings.subgraph_type != SubgraphType.directional:
+            out.num_sampled_nodes = out.num_sampled_edges = None
+        if self.settings.subgraph_type == SubgraphType.bidirectional:
+            out = out.to_bidirectional()
+            out.edge_index = {}
+        return out

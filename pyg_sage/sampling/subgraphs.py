@@ -13,17 +13,22 @@ from pyg_sage.kernels.cpu.runtime import array
 
 
 def induced(
-    graph: Graph, table: RowTable, nodes: Tensor, hidden: Tensor | None
+    graph: Graph, sources: RowTable, targets: RowTable, hidden: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The `edge_index` and ids of every edge among the table's `nodes` that is not hidden."""
+    """The `edge_index` and ids of every edge between the tables' nodes that is not hidden."""
     edges = Edges(graph.ptr, graph.src, graph.edge_id)
-    edge_index, ids = edges.join([table.add(edges.among(array(nodes)))[0]])
+    src_nodes, dst_nodes = (table.nodes[: table.size] for table in (sources, targets))
+    hop = edges.among(src_nodes, dst_nodes, graph.num_src)
+    sources.add(hop.sources)
+    edge_index, ids = edges.join([hop])
     if hidden is None:
         return edge_index, ids
     ends = array(edge_index)
-    src, dst = array(nodes)[ends[:, : ends[1].searchsorted(table.nodes_per_hop[0])]]  # Into seeds.
+    src, dst = ends[:, : ends[1].searchsorted(targets.nodes_per_hop[0])]  # Into seeds.
     kept = np.ones(len(ids), np.bool_)
-    kept[: len(src)] = ~contains(np.sort(pack(*array(hidden))), pack(src, dst))
+    kept[: len(src)] = ~contains(
+        np.sort(pack(*array(hidden))), pack(src_nodes[src], dst_nodes[dst])
+    )
     return torch.from_numpy(ends.compress(kept, 1)), torch.from_numpy(array(ids)[kept])
 
 

@@ -48,7 +48,7 @@ for capability in 80, 90:
     for merge in False, True:
         table = relabel.RowTable(4)
         table.start(ids, merge)
-        table.add(neighbors.Hop(ids.int(), ids, ids, ids[1]))
+        table.add(None, neighbors.Hop(ids.int(), ids, ids, ids[1]))
     for width, dtype, full in (256, torch.bfloat16, True), (47, torch.float32, False):
         x, biases = torch.ones(3, width, dtype=dtype), torch.ones(3, width)
         matrix, vector = (x, torch.ones(3)) if full else (None, None)

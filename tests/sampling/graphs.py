@@ -4,7 +4,7 @@ from collections import Counter
 
 import torch
 from scipy.stats import chisquare
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 
 def graph(edges, num_nodes, **attrs):
@@ -44,7 +44,12 @@ def pairs_of(batch, index=None):
 
 def assert_same(a, b):
     assert type(a) is type(b) and set(a.keys()) == set(b.keys())
-    for key, value in a:
+    if isinstance(a, HeteroData):
+        assert set(a.to_dict()) == set(b.to_dict())
+        for kind in a.node_types + a.edge_types:
+            assert_same(a[kind], b[kind])
+        a, b = a.stores[0], b.stores[0]
+    for key, value in a.items():
         if isinstance(value, torch.Tensor):
             torch.testing.assert_close(value.cpu(), b[key].cpu(), rtol=0, atol=0, msg=key)
         else:

@@ -8,7 +8,8 @@ from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 from torch_geometric.utils import coalesce
 
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
-from tests.sampling.graphs import assert_same_epoch, first, random_graph
+from tests.sampling.graphs import assert_same, assert_same_epoch, first, random_graph
+from tests.sampling.typed import BUYS, FOLLOWS, shop, users
 
 pytestmark = pytest.mark.skipif(not WITH_PYG_LIB, reason="needs pyg-lib")
 MODES = [{}, {"disjoint": True}, {"subgraph_type": "induced"}, {"subgraph_type": "bidirectional"}]
@@ -69,3 +70,60 @@ def test_link_batches_with_negatives(data, options, mode, amount):
     theirs = torch_geometric.loader.LinkNeighborLoader(data, **options)
     assert first(ours).neg_mask.all()
     assert_same_epoch(comparable(ours, options), comparable(theirs, options))
+
+
+def both_ways(kind, data, *args, **options):
+    ours = {"exclude": None} if kind is LinkNeighborLoader else {}
+    theirs = getattr(torch_geometric.loader, kind.__name__)(data, *args, **options)
+    for one, other in zip(kind(data, *args, **options, **ours), theirs, strict=True):
+        for store in one.stores:
+            store.neg_mask = None
+        assert_same(one, other)
+
+
+def sorted_shop():
+    data = shop()
+    for store in data.edge_stores:
+        store.edge_index, store.w = coalesce(store.edge_index, store.w, sort_by_row=False)
+    return data
+
+
+@pytest.mark.filterwarnings("ignore:Cannot convert to bidirectional")
+@pytest.mark.parametrize(
+    "mode", [mode for mode in MODES if "induced" not in mode.values()], ids=str
+)
+def test_typed_batches(mode):
+    data, options = sorted_shop(), {"batch_size": 4, "is_sorted": True, **mode}
+    both_ways(NeighborLoader, data, [-1, -1, -1], "item", **options)
+    fanouts = dict.fromkeys(data.edge_types, [-1, -1]) | {BUYS: [0, -1]}  # noqa: RUF024
+    both_ways(NeighborLoader, data, fanouts, ("user", torch.arange(23) % 3 == 0), **options)
+    for kind in BUYS, FOLLOWS:
+        both_ways(LinkNeighborLoader, data, [-1, -1], kind, data[kind].w, **options)
+
+
+@pytest.mark.parametrize("disjoint", [False, True])
+@pytest.mark.parametrize(("mode", "amount"), [("binary", 2), ("triplet", 1), ("triplet", 3)])
+def test_typed_negatives(mode, amount, disjoint):
+    data = sorted_shop()
+    data["item"].num_nodes, data["item"].x = 18, None
+    source = torch.eye(23)[5] if mode == "binary" else None
+    negatives = NegativeSampling(mode, amount, source, torch.eye(18)[17])
+    options = {"neg_sampling": negatives, "disjoint": disjoint, "batch_size": 4, "is_sorted": True}
+    both_ways(LinkNeighborLoader, data, [-1, -1], BUYS, **options)
+
+
+@pytest.mark.parametrize("times", ["nodes", "edges"])
+@pytest.mark.parametrize(("strategy", "fanouts"), [("uniform", [-1, -1]), ("last", [2, 1, 2])])
+@pytest.mark.parametrize("typed", [False, True])
+def test_timed_batches_with_many_equal_times(times, strategy, fanouts, typed):
+    data = shop(times)
+    del data["marks"], data["tag"], data["empty"]  # Without times, PyG's order is not stable.
+    options = {"time_attr": "time", "temporal_strategy": strategy, "batch_size": 4}
+    seeds, form = ("user", data) if typed else (None, users(data))
+    for until in [torch.arange(23) % 10] + [None] * (times == "nodes"):
+        both_ways(NeighborLoader, form, fanouts, seeds, until, **options)
+    for kind in [BUYS, FOLLOWS] if typed else [FOLLOWS]:
+        until = torch.arange(data[kind].num_edges) % 10
+        both_ways(
+            LinkNeighborLoader, form, fanouts, kind if typed else None, None, until, **options
+        )

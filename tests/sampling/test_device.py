@@ -11,6 +11,7 @@ from torch_geometric.sampler import NegativeSampling
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader, random_walk_pairs, sampler
 from tests.sampling.graphs import assert_same_epoch, first, graph, random_graph, star
+from tests.sampling.typed import BUYS, EMPTY, FOLLOWS, shop
 from tests.waits import count_waits
 
 pytest.importorskip("triton")
@@ -56,7 +57,9 @@ def check(on_device, kind, data, *args, **options):
         loader.collate_fn([0])
     got = two_batches(loader)
     assert_same_epoch(expected, got)
-    tensors = [value for _, value in got[0] if isinstance(value, torch.Tensor)]
+    tensors = [
+        value for store in got[0].stores for value in store.values() if torch.is_tensor(value)
+    ]
     assert {tensor.device.type for tensor in tensors} == {on_device.device}
 
 
@@ -80,6 +83,33 @@ def test_link_batches_are_the_cpus(on_device, options, compressed):
     if compressed:
         data, pairs = CompressedData(x=data.x, adjacency=Graph.of(data)), None
     check(on_device, LinkNeighborLoader, data, [3, 2], pairs, **options)
+
+
+@pytest.mark.parametrize("fanouts", [[3, 2, 2], [-1, 0, 2]])
+@pytest.mark.parametrize(("seeds", "replace"), [("item", False), ("user", True), ("lonely", False)])
+def test_typed_node_batches_are_the_cpus(on_device, fanouts, seeds, replace):
+    check(on_device, NeighborLoader, shop(), fanouts, seeds, replace=replace)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "options"),
+    [
+        (BUYS, {"neg_sampling": "binary"}),
+        (BUYS, {"neg_sampling": "triplet", "shared_negatives": 9}),
+        (FOLLOWS, {"neg_sampling": NegativeSampling("triplet", 2)}),
+        ((EMPTY, torch.tensor([[3, 3, 0], [4, 1, 4]])), {"neg_sampling": "triplet"}),
+        ((("lonely", "to", "tag"), torch.tensor([[3, 3], [4, 4]])), {}),
+    ],
+)
+def test_typed_link_batches_are_the_cpus(on_device, pairs, options):
+    check(on_device, LinkNeighborLoader, shop(), [3, 2], pairs, **options)
+
+
+@pytest.mark.parametrize(("kind", "inputs"), [(NeighborLoader, "item"), (LinkNeighborLoader, BUYS)])
+def test_the_host_waits_once_a_hop_for_all_types(on_device, kind, inputs):
+    batches = iter(on_device(kind, shop(), [2, 2], inputs, batch_size=4))
+    next(batches)
+    assert count_waits(batches.__next__, on_device.device) == 2
 
 
 @pytest.mark.parametrize("mode", ["binary", "triplet"])

@@ -2,12 +2,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch_geometric.data import HeteroData
 from torch_geometric.nn import GraphSAGE
-from torch_geometric.sampler import NegativeSampling
-from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
+from torch_geometric.sampler import BaseSampler, NegativeSampling, SamplerOutput
 
 from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph.typed import EDGES
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from tests.sampling.graphs import (
     assert_frequencies,
@@ -146,7 +145,7 @@ def test_all_edges_are_the_default_pairs(form):
         seen += batch.input_id.tolist()
     assert sorted(seen) == label.tolist()
     if form == "sorted":
-        assert loader.link_sampler.graph.src is data.adjacency.src
+        assert loader.link_sampler.graphs[EDGES].src is data.adjacency.src
 
 
 @pytest.mark.parametrize("neg_sampling", [None, "binary", "triplet"])
@@ -193,22 +192,22 @@ def test_bad_arguments(options, message):
         LinkNeighborLoader(graph(TRIANGLE, 3), [2], **options)
 
 
-def test_pygs_sampler_is_never_used_without_the_exclusion_asked_for():
-    data = HeteroData()
-    data["a"].x = torch.zeros(3, 1)
-    data["a", "a"].edge_index = TARGET
-    arguments = data, [1], ("a", "to", "a")
-    with pytest.raises(ValueError, match=r"heterogeneous.*exclude=None"):
-        LinkNeighborLoader(*arguments)
-    timed = graph(TRIANGLE, 3, time=torch.arange(3))
-    with pytest.raises(ValueError, match=r"temporal.*exclude=None"):
-        LinkNeighborLoader(timed, [1], TARGET, time_attr="time", edge_label_time=torch.tensor([1]))
-    if WITH_PYG_LIB or WITH_TORCH_SPARSE:
-        batch = first(LinkNeighborLoader(*arguments, exclude=None))
-        assert torch.equal(batch["a", "a"].edge_label_index, TARGET)
-    else:
-        with pytest.raises(ImportError, match="pyg-lib or torch-sparse"):
-            LinkNeighborLoader(*arguments, exclude=None)
+def test_a_foreign_sampler_is_never_used_without_the_exclusion_asked_for():
+    class Foreign(BaseSampler):
+        def sample_from_nodes(self, index):
+            raise NotImplementedError
+
+        def sample_from_edges(self, index, neg_sampling=None):
+            none, rows = index.row[:0], torch.tensor([[1], [0]])
+            metadata = index.input_id, rows, None, None
+            nodes = torch.cat([index.col, index.row])
+            return SamplerOutput(nodes, none, none, none, metadata=metadata)
+
+    arguments = graph(TRIANGLE, 3), [1], TARGET
+    with pytest.raises(ValueError, match=r"neighbor_sampler.*exclude=None"):
+        LinkNeighborLoader(*arguments, neighbor_sampler=Foreign())
+    batch = first(LinkNeighborLoader(*arguments, neighbor_sampler=Foreign(), exclude=None))
+    assert batch.n_id.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("ratio", [0.5, 1, 1.3, 2])

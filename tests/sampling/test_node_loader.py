@@ -7,11 +7,11 @@ import pytest
 import torch
 import torch_geometric
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
-from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph.typed import EDGES
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader, requests
 from tests.sampling.graphs import (
     assert_frequencies,
@@ -126,7 +126,7 @@ def test_forms_of_one_graph_give_the_same_batches(form):
 def test_a_compressed_graph_is_used_as_it_is():
     adjacency = Graph.of(random_graph())
     loader = NeighborLoader(CompressedData(adjacency=adjacency), [2], batch_size=60)
-    assert loader.node_sampler.graph.src is adjacency.src
+    assert loader.node_sampler.graphs[EDGES].src is adjacency.src
     assert first(loader).num_nodes == 60
 
 
@@ -312,23 +312,6 @@ def test_one_sampler_serves_other_loaders_and_pygs():
     sampler = NeighborLoader(data, [3, 2]).node_sampler
     for kind in NeighborLoader, torch_geometric.loader.NeighborLoader:
         assert_sampled(first(kind(data, [], neighbor_sampler=sampler, batch_size=4)), data, [3, 2])
-
-
-def test_heterogeneous_and_temporal_data_go_to_pyg():
-    hetero = HeteroData()
-    hetero["a"].x = torch.zeros(3, 1)
-    hetero["a", "a"].edge_index = torch.tensor([[2], [1]])
-    timed = graph([(1, 0), (2, 0)], 3, time=torch.tensor([5, 1, 9]))
-    if WITH_PYG_LIB or WITH_TORCH_SPARSE:
-        assert first(NeighborLoader(hetero, [1], ("a", [1])))["a"].n_id.tolist() == [1, 2]
-    else:
-        with pytest.raises(ImportError, match=r"heterogeneous.*pyg-lib or torch-sparse"):
-            NeighborLoader(hetero, [1], "a")
-    if WITH_PYG_LIB:
-        assert first(NeighborLoader(timed, [2], time_attr="time")).n_id.tolist() == [0, 1]
-    else:
-        with pytest.raises(ImportError, match=r"temporal.*pyg-lib"):
-            NeighborLoader(timed, [1], time_attr="time")
 
 
 @pytest.mark.parametrize(

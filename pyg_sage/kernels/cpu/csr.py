@@ -160,3 +160,17 @@ def sort_groups(ptr: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     arrays = array(ptr), array(value), out.numpy(), order.numpy()
     parallel(_sort_groups, len(ptr) - 1, 16 * n, *arrays)
     return out, order
+
+
+def sort_order(ptr: Tensor, keys: list[Tensor]) -> Tensor:
+    """On the CPU: the positions that sort each group stably by int64 keys, the last key first."""
+    order = None
+    for key in map(array, keys):
+        rest = (key - (key.min() if len(key) else 0)).view(np.uint64)
+        for shift in range(0, max(1, int(rest.max(initial=0)).bit_length()), 31):
+            digit = torch.from_numpy((rest >> np.uint64(shift) if shift else rest).astype(np.int32))
+            digit &= 2**31 - 1
+            step = sort_groups(ptr, digit if order is None else digit.index_select(0, order))[1]
+            order = step if order is None else order.index_select(0, step)
+    assert order is not None
+    return order

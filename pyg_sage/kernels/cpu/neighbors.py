@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 
 from pyg_sage.kernels.cpu.random import stream, uniform
-from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
+from pyg_sage.kernels.cpu.runtime import Array, array, inline, kernel, prefetch
 from pyg_sage.kernels.cpu.search import bisect, find
 from pyg_sage.kernels.pool import empty_array
 from pyg_sage.kernels.threads import parallel
 
 _AHEAD = 128
+_GROUP = 32
+_LANES = 16
+_MANY = 6_000  # Nodes whose row pointers are worth reading on several threads.
 
 
 class Gaps(NamedTuple):
@@ -32,10 +35,20 @@ class Hop(NamedTuple):
     """Edges into consecutive rows of a batch: the i-th row's are `offsets[i] : offsets[i + 1]`."""
 
     offsets: Array
-    sources: Array  #: int32 nodes, which `RowTable.add` turns into rows.
+    sources: Array  #: int32 nodes, which a table's `add` turns into rows.
     ids: Array  #: int64 edge ids.
 
 
+class Past(NamedTuple):
+    """Limits each node to the edges up to the time of the seed whose subgraph it is in."""
+
+    trees: Array  #: Each node's seed.
+    until: Array  #: Each seed's time.
+    time: Tensor | None  #: Each edge's, ascending within a row. None sets no limit.
+    latest: bool  #: Whether only as many of the latest edges as the fan-out may be drawn.
+
+
+_NONE = np.empty(0, np.int64)
 _NO_GAPS = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(1, np.int64)
 _NO_IDS = np.empty(0, np.int32)
 
@@ -50,21 +63,70 @@ def _merge_runs(start: Array, stop: Array, hidden: Array) -> None:
 
 
 @kernel
-def _plan(nodes: Array, ptr: Array, fanout: int, replace: bool, gaps: tuple, out: Array) -> int:
-    """Lists each node's first visible edge, visible degree and offset; returns the hop's size."""
+def _plan(
+    nodes: Array, ptr: Array, fanout: int, replace: bool, latest: bool, gaps: tuple, out: Array
+) -> int:
+    """Lists each node's first visible edge, visible degree and offset; returns the hop's size.
+
+    With an empty `ptr`, `out` comes with the nodes' spans.
+    """
+    if len(ptr):
+        _spans(0, len(nodes), nodes, ptr, out)
     (start, _, hidden), first, degree, offsets = gaps, out[0], out[1], out[2]
     total = 0
     for i in range(len(nodes)):
-        prefetch(ptr, nodes[min(i + _AHEAD, len(nodes) - 1)])
-        lo, hi = ptr[np.uint64(nodes[i])], ptr[np.uint64(nodes[i] + 1)]
+        lo, hi = first[i], degree[i]
         if len(start):
             lo -= hidden[bisect(start, lo, 0, len(start))]
             hi -= hidden[bisect(start, hi, 0, len(start))]
+        if latest:
+            lo = max(lo, hi - fanout)
         first[i], degree[i], offsets[i] = lo, hi - lo, total
         takes_all = fanout < 0 or hi == lo or (hi - lo < fanout and not replace)
         total += hi - lo if takes_all else fanout
     degree[-1], offsets[-1] = 0, total
     return total
+
+
+@kernel
+def _spans(lo: int, hi: int, nodes: Array, ptr: Array, out: Array) -> None:
+    """Lists where each node's edges start and stop."""
+    for i in range(lo, hi):
+        prefetch(ptr, nodes[min(i + _AHEAD, hi - 1)])
+        out[0, i], out[1, i] = ptr[np.uint64(nodes[i])], ptr[np.uint64(nodes[i] + 1)]
+
+
+@kernel
+def _spans_until(lo: int, hi: int, nodes: Array, ptr: Array, past: tuple, out: Array) -> None:
+    """As `_spans`, for the edges up to the time of each node's seed.
+
+    The searches of a group of nodes take their steps in turn, so that their cache misses overlap.
+    """
+    (trees, until, time), left = past, np.empty(_GROUP, np.int64)
+    for group in range(lo, hi, _GROUP):
+        size, largest = min(_GROUP, hi - group), 0
+        for i in range(group, group + size):
+            prefetch(ptr, nodes[min(i + _GROUP, hi - 1)])
+            start, stop = ptr[np.uint64(nodes[i])], ptr[np.uint64(nodes[i] + 1)]
+            out[0, i], out[1, i], left[i - group] = start, start, stop - start
+            largest = max(largest, stop - start)
+            prefetch(time, (start + stop) >> 1)
+        while largest:
+            largest >>= 1
+            for i in range(group, group + size):
+                count = left[np.uint64(i - group)]
+                if count:
+                    half, at = count >> 1, out[1, np.uint64(i)]
+                    is_past = time[np.uint64(at + half)] <= until[np.uint64(trees[np.uint64(i)])]
+                    at += (count - half) * is_past
+                    out[1, np.uint64(i)], left[np.uint64(i - group)] = at, half
+                    prefetch(time, at + (half >> 1))
+
+
+@inline
+def _load(src: Array, edge_id: Array, position: int) -> None:
+    prefetch(src, position)
+    prefetch(edge_id, position if len(edge_id) else 0)
 
 
 @kernel
@@ -85,17 +147,21 @@ def _resolve(graph: tuple, gaps: tuple, sources: Array, ids: Array) -> None:
 
 @kernel
 def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
-    plan, key, row, replace, sources, out = job
-    taken = np.zeros(plan[1, lo : hi + 1].max() // 64 + 1, np.int64)
+    """Edges are loaded as they are picked and read a while later, which hides the wait."""
+    (plan, key, row, streams, replace, sources, out), (src, edge_id) = job, graph
+    taken, done = np.zeros(plan[1, lo : hi + 1].max() // 64 + 1, np.int64), plan[2, lo]
     for i in range(lo, hi):
         first, degree, at = plan[0, i], plan[1, i], plan[2, i]
-        count, state = plan[2, i + 1] - at, stream(key, row + i)
+        count, state = plan[2, i + 1] - at, stream(key, streams[i] if len(streams) else row + i)
         if replace:
             for j in range(count):
-                out[at + j] = first + np.int64(uniform(state, j) * degree)
+                out[np.uint64(at + j)] = position = first + np.int64(uniform(state, j) * degree)
+                _load(src, edge_id, position)
         elif count == degree:
+            _load(src, edge_id, first)
+            _load(src, edge_id, first + count - 1)
             for j in range(count):
-                out[at + j] = first + j
+                out[np.uint64(at + j)] = first + j
         else:  # Floyd's algorithm, with a bit for each neighbour.
             for j in range(count):
                 last = degree - count + j
@@ -103,9 +169,16 @@ def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
                 pick = last if taken[np.uint64(pick >> 6)] >> (pick & 63) & 1 else pick
                 taken[np.uint64(pick >> 6)] |= 1 << (pick & 63)
                 out[np.uint64(at + j)] = first + pick
+                _load(src, edge_id, first + pick)
             for j in range(count):
                 taken[np.uint64((out[np.uint64(at + j)] - first) >> 6)] = 0
-    _resolve(graph, gaps, sources[plan[2, lo] : plan[2, hi]], out[plan[2, lo] : plan[2, hi]])
+        while at - done >= _AHEAD + _GROUP and len(gaps[0]) == 0:
+            for e in range(done, done + _GROUP):
+                position = out[np.uint64(e)]
+                sources[np.uint64(e)] = src[np.uint64(position)]
+                out[np.uint64(e)] = edge_id[np.uint64(position)] if len(edge_id) else position
+            done += _GROUP
+    _resolve(graph, gaps, sources[done : plan[2, hi]], out[done : plan[2, hi]])
 
 
 @kernel
@@ -151,14 +224,14 @@ def _race(weight: Array, count: int, state: np.uint64, times: Array, picks: Arra
 
 @kernel
 def _draw_weighted(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple, weight: Array) -> None:
-    (plan, key, row, replace, sources, out), (_, visible, hidden) = job, gaps
+    (plan, key, row, streams, replace, sources, out), (_, visible, hidden) = job, gaps
     largest = plan[1, lo : hi + 1].max()
     own, scratch = np.empty(largest, weight.dtype), np.empty(largest, np.float64)
     picks = np.empty(largest, np.int64)
     for i in range(lo, hi):
         prefetch(weight, plan[0, min(i + 2, hi - 1)])
         first, degree, at = plan[0, i], plan[1, i], plan[2, i]
-        count, state = plan[2, i + 1] - at, stream(key, row + i)
+        count, state = plan[2, i + 1] - at, stream(key, streams[i] if len(streams) else row + i)
         if count == 0 or (count == degree and not replace):
             for j in range(count):
                 out[at + j] = first + j
@@ -194,8 +267,14 @@ def _write(lo: int, hi: int, hop: tuple, row: int, at: int, out: Array, out_ids:
     for e in range(stop - start):
         to_sources[e], to_ids[e] = sources[e], ids[e]
     for i in range(lo, hi):
-        for e in range(at + offsets[i], at + offsets[i + 1]):
-            out[1, np.uint64(e)] = row + i
+        first, last = at + offsets[i], at + offsets[i + 1]
+        if last - first <= _LANES and first + _LANES <= at + stop:
+            # A fixed length needs no branch, and later rows write over the excess.
+            for e in range(_LANES):
+                out[1, np.uint64(first + e)] = row + i
+        else:
+            for e in range(first, last):
+                out[1, np.uint64(e)] = row + i
 
 
 @kernel
@@ -227,10 +306,19 @@ class Edges:
     def __init__(self, ptr: Tensor, src: Tensor, edge_id: Tensor | None) -> None:
         self.ptr, self.src = ptr.contiguous(), src.contiguous()
         self.edge_id = None if edge_id is None else edge_id.contiguous()
+        self._views: tuple[Any, Any] = None, None
 
-    def _arrays(self) -> tuple[Array, Array]:
-        """Views that cannot be kept: starting a worker may move a tensor's memory."""
-        return self.src.numpy(), _NO_IDS if self.edge_id is None else self.edge_id.numpy()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Edges, (self.ptr, self.src, self.edge_id)  # The views would be copied too.
+
+    def _arrays(self) -> tuple[Array, tuple[Array, Array]]:
+        """The row pointers, and the sources and ids. Starting a worker may move their memory."""
+        ids, (addresses, views) = self.edge_id, self._views
+        now = self.ptr.data_ptr(), self.src.data_ptr(), ids is None or ids.data_ptr()
+        if now != addresses:
+            views = self.ptr.numpy(), (self.src.numpy(), _NO_IDS if ids is None else ids.numpy())
+            self._views = now, views
+        return views
 
     def hide(self, pairs: Tensor) -> Gaps:
         """The runs of the edges that join the [2, n] `pairs`. Rows must be sorted."""
@@ -249,29 +337,43 @@ class Edges:
         row: int,
         gaps: Gaps | None,
         weight: Tensor | None = None,
+        past: Past | None = None,
     ) -> Hop:
         """Up to `fanout` visible in-edges of each node, or all for -1. Weights must be positive.
 
-        `nodes[i]` is the batch's row `row + i`, and uses the key's stream of that number.
+        `nodes[i]` is the batch's row `row + i`, and uses the key's stream of that number. With
+        a `past`, a node's stream is named by its seed and itself: its row depends on other seeds'
+        subgraphs, which may hold what is later than its own seed.
         """
         count, runs = len(nodes), _NO_GAPS if gaps is None else tuple(gaps)
         plan = empty_array(3 * count + 3, np.int64).reshape(3, -1)
-        size = _plan(nodes, self.ptr.numpy(), fanout, replace, runs, plan)
+        (ptr, graph), latest = self._arrays(), False
+        streams = _NONE if past is None else past.trees << 32 | nodes
+        if past is not None and past.time is not None:
+            times = past.trees, past.until, past.time.numpy()
+            parallel(_spans_until, count, 100 * count, nodes, ptr, times, plan)
+            ptr, latest = _NONE, past.latest and fanout >= 0
+        elif count > _MANY:
+            parallel(_spans, count, 40 * count, nodes, ptr, plan)
+            ptr = _NONE
+        size = _plan(nodes, ptr, fanout, replace, latest, runs, plan)
         sources, ids = empty_array(size, np.int32), empty_array(size, np.int64)
-        args = (plan, key, row, replace and fanout >= 0, sources, ids), self._arrays(), runs
+        job = plan, key, row, streams, replace and fanout >= 0, sources, ids
+        args = job, graph, runs
         if weight is None:
             parallel(_draw, count, 8 * size, *args)
         else:
             parallel(_draw_weighted, count, 50 * size, *args, array(weight))
         return Hop(plan[2], sources, ids)
 
-    def among(self, nodes: Array) -> Hop:
-        """Every edge between two of the nodes."""
-        member = np.zeros(len(self.ptr) - 1, np.uint8)
-        member[nodes] = 1
+    def among(self, sources: Array, nodes: Array, num_src: int) -> Hop:
+        """Every edge from one of the `sources` to one of the `nodes`."""
+        member = np.zeros(num_src, np.uint8)
+        member[sources] = 1
         offsets = np.zeros(len(nodes) + 1, np.int64)
-        job = nodes, self.ptr.numpy(), member, offsets, _NO_GAPS
-        scan = _among, len(nodes), 100 * len(nodes), job, self._arrays()
+        ptr, graph = self._arrays()
+        job = nodes, ptr, member, offsets, _NO_GAPS
+        scan = _among, len(nodes), 100 * len(nodes), job, graph
         parallel(*scan, np.empty(0, np.int32), np.empty(0, np.int64))
         size = offsets.cumsum(out=offsets)[-1]
         hop = Hop(offsets, np.empty(size, np.int32), np.empty(size, np.int64))

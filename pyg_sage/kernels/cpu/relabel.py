@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from pyg_sage.kernels.cpu.neighbors import Hop
-from pyg_sage.kernels.cpu.runtime import Array, array, kernel, mix64, prefetch
+from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
 from pyg_sage.kernels.pool import empty_array
+from pyg_sage.kernels.threads import parallel
 
 _AHEAD = 256
+NO_SEEDS = np.empty(0, np.int64)
 
 
 @kernel
@@ -52,36 +54,37 @@ class RowTable:
             self.nodes[: self.size] = old[: self.size]
         return self.nodes[self.size :]
 
-    def start(self, seeds: Tensor, merge: bool) -> Array:
-        """Begins a batch, and returns its first rows: the seeds, or the distinct ones ascending.
+    def start(self, seeds: Array, merge: bool) -> None:
+        """Begins a batch with the seeds, or the distinct ones ascending, as its first rows.
 
         Edges from a repeated seed leave its first row.
         """
         self.base, self.size, self.nodes_per_hop = self.base + self.size, 0, []
-        if self.base + seeds.numel() + len(self.table) >= 2**32:
+        if self.base + len(seeds) + len(self.table) >= 2**32:
             self.table[:], self.base = 0, 1
         if merge:
-            return self._add(np.sort(array(seeds).astype(np.int32)))
-        nodes = array(seeds)
-        self._room(len(nodes))[: len(nodes)] = nodes
-        _enter(nodes, self.table, self.base)
-        self.size, self.nodes_per_hop = len(nodes), [len(nodes)]
-        return nodes
+            self.add(np.sort(seeds.astype(np.int32)))
+        else:
+            self._room(len(seeds))[: len(seeds)] = seeds
+            _enter(seeds, self.table, self.base)
+            self.size = len(seeds)
+        self.first_row, self.nodes_per_hop = 0, [self.size]
+        self.frontier = self.nodes[: self.size]  #: The last hop's nodes, from `first_row` on.
 
-    def rows(self, nodes: Tensor) -> Tensor:
+    def rows(self, nodes: Array) -> Array:
         """The rows of nodes that are in the batch."""
-        return torch.from_numpy(np.subtract(self.table[array(nodes)], self.base, dtype=np.int64))
+        return np.subtract(self.table[nodes], self.base, dtype=np.int64)
 
-    def add(self, hop: Hop) -> tuple[Hop, Array]:
-        """The hop with rows for sources, and the nodes that are new."""
-        return hop, self._add(hop.sources)
-
-    def _add(self, nodes: Array) -> Array:
+    def add(self, nodes: Array) -> None:
+        """Replaces int32 nodes by their rows, and gives the next rows to those that are new."""
         fresh = self._room(min(len(nodes), len(self.table) + 1))
-        count = _relabel(nodes, self.table, self.base, self.size, fresh)
-        self.size += count
-        self.nodes_per_hop.append(count)
-        return fresh[:count]
+        self.size += _relabel(nodes, self.table, self.base, self.size, fresh)
+
+    def advance(self) -> None:
+        """Ends a hop: the nodes that it added become the frontier."""
+        self.first_row += self.nodes_per_hop[-1]
+        self.frontier = self.nodes[self.first_row : self.size]
+        self.nodes_per_hop.append(self.size - self.first_row)
 
     def finish(self) -> tuple[Tensor, None]:
         """Each row's node."""
@@ -90,52 +93,44 @@ class RowTable:
         return torch.from_numpy(nodes), None
 
 
-@kernel
-def _relabel_trees(offsets: Array, neighbors: Array, keys: Array, size: int, slots: Array) -> int:
-    mask, rows = len(slots) - 1, len(offsets) - 1
-    for row in range(size):
-        slot = np.int64(mix64(np.uint64(keys[row]))) & mask
-        while slots[slot] and keys[slots[slot] - 1] != keys[row]:
-            slot = (slot + 1) & mask
-        slots[slot] = row + 1
-    first = size - rows
-    for i in range(rows):
-        tree = keys[first + i] >> 32 << 32
-        for e in range(offsets[i], offsets[i + 1]):
-            ahead = tree | neighbors[min(e + _AHEAD // 8, len(neighbors) - 1)]
-            prefetch(slots, np.int64(mix64(np.uint64(ahead))) & mask)
-            key = tree | neighbors[e]
-            slot = np.int64(mix64(np.uint64(key))) & mask
-            while slots[slot] and keys[slots[slot] - 1] != key:
-                slot = (slot + 1) & mask
-            if not slots[slot]:
-                keys[size] = key
-                size += 1
-                slots[slot] = size
-            neighbors[e] = slots[slot] - 1
-    return size
+class RowTables(dict[str, RowTable]):
+    """A table for each node type."""
 
+    def __init__(self, counts: dict[str, int]) -> None:
+        super().__init__({kind: RowTable(count) for kind, count in counts.items()})
 
-class TreeTable:
-    """Like `RowTable`, but each seed grows a tree of its own, with its own copies of nodes."""
+    def start(self, seeds: dict[str, Tensor], merge: bool) -> None:
+        """Begins a batch, from the seeds of some of the types."""
+        for kind, table in self.items():
+            table.start(array(seeds[kind]) if kind in seeds else NO_SEEDS, merge)
 
-    def start(self, seeds: Tensor, merge: bool) -> Array:
-        self.keys, self.nodes_per_hop = np.arange(len(seeds)) << 32 | array(seeds), [len(seeds)]
-        return array(seeds)
+    def rows(self, seeds: dict[str, Tensor]) -> Tensor:
+        """Each seed's row among its type's, with the types one after another."""
+        rows = [self[kind].rows(array(nodes)) for kind, nodes in seeds.items()]
+        return torch.from_numpy(rows[0] if len(rows) == 1 else np.concatenate(rows))
 
-    def rows(self, seeds: Tensor) -> Tensor:
-        return torch.from_numpy(np.arange(len(seeds)))  # Trees are never merged.
+    def add(self, hops: dict[Any, Hop]) -> dict[Any, Hop]:
+        """Takes one hop's edges by edge type, and returns them with rows for their sources."""
+        if len(hops) == 1:
+            for edge_type, hop in hops.items():
+                self[edge_type[0]].add(hop.sources)
+        else:
+            self._add_in_parallel(hops)
+        for table in self.values():
+            table.advance()
+        return hops
 
-    def add(self, hop: Hop) -> tuple[Hop, Array]:
-        size = len(self.keys)
-        keys = np.empty(size + len(hop.sources), np.int64)
-        keys[:size] = self.keys
-        slots = np.zeros(1 << (2 * len(keys)).bit_length(), np.int32)
-        self.keys = keys[: _relabel_trees(hop.offsets, hop.sources, keys, size, slots)]
-        self.nodes_per_hop.append(len(self.keys) - size)
-        return hop, self.keys[size:] & 0xFFFFFFFF
+    def _add_in_parallel(self, hops: dict[Any, Hop]) -> None:
+        """A table numbers its nodes in order, so threads share out the types, the largest first."""
+        groups: dict[str, list[Array]] = {}
+        for edge_type, hop in hops.items():
+            groups.setdefault(edge_type[0], []).append(hop.sources)
+        sizes = {kind: sum(map(len, group)) for kind, group in groups.items()}
+        waiting = iter(sorted(groups, key=sizes.__getitem__, reverse=True))
 
-    def finish(self) -> tuple[Tensor, Tensor]:
-        """Each row's node, and the seed that it belongs to."""
-        nodes = np.bitwise_and(self.keys, 0xFFFFFFFF, out=empty_array(len(self.keys), np.int64))
-        return torch.from_numpy(nodes), torch.from_numpy(self.keys >> 32)
+        def drain(lo: int, hi: int) -> None:
+            for kind in waiting:
+                for sources in groups[kind]:
+                    self[kind].add(sources)
+
+        parallel(drain, len(groups), 3 * sum(sizes.values()))

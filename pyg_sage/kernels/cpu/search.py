@@ -69,10 +69,15 @@ def _clear_edges(
                     i += 1
 
 
-def non_edges(graphs: list[tuple[Tensor, Tensor]], u: Tensor, v: Tensor) -> Tensor:
-    """The mask [i, j] of the u[i]→v[j] that are no self pair, nor an edge of any `(ptr, src)`."""
+def non_edges(graphs: list[tuple[Tensor, Tensor]], u: Tensor, v: Tensor, one_type: bool) -> Tensor:
+    """The mask [i, j] of the u[i]→v[j] that are no self pair, nor an edge of any `(ptr, src)`.
+
+    Equal ids are a self pair only with `one_type`.
+    """
     sources, targets = array(u), array(v)
     mask = sources.astype(np.int32)[:, None] != targets.astype(np.int32)
+    if not one_type:
+        mask[:] = True
     rows = sources.argsort()
     for ptr, src in graphs:
         arrays = array(ptr), array(src), sources[rows], rows, targets, mask

@@ -52,9 +52,9 @@ def draw_kernel(
 
 
 class Hop(NamedTuple):
-    """The first `size` entries are edges. The rest is padding, until `RowTable.add` cuts it."""
+    """The first `size` entries are edges. The rest is padding, until `RowTables.add` cuts it."""
 
-    sources: Tensor  #: The graph's `src`, which `RowTable.add` replaces by the edges' rows.
+    sources: Tensor  #: The graph's `src`, which `RowTables.add` replaces by the edges' rows.
     targets: Tensor
     positions: Tensor
     size: Tensor
@@ -98,6 +98,8 @@ class Edges:
         return Hop(self.src, targets, positions, size)
 
     def join(self, hops: list[Hop]) -> tuple[Tensor, Tensor]:
+        if not hops:
+            return self.ptr.new_empty((2, 0)), self.ptr.new_empty(0)
         ids = torch.cat([hop.positions for hop in hops])
         ends = torch.cat([hop.sources for hop in hops] + [hop.targets for hop in hops])
         ids = ids if self.edge_id is None else self.edge_id.index_select(0, ids).long()

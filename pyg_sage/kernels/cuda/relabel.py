@@ -1,5 +1,7 @@
 """The GPU's twin of `cpu.relabel`. Each hop synchronises once, to learn its true sizes."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -85,10 +87,12 @@ def assign_kernel(
 
 
 class RowTable:
+    """Within a hop the host knows only a `bound` on the rows, and the device their number."""
+
     def __init__(self, num_nodes: int) -> None:
         self.num_nodes = num_nodes
 
-    def start(self, seeds: Tensor, merge: bool) -> Tensor:
+    def start(self, seeds: Tensor, merge: bool) -> None:
         self.known = None  # The number of distinct seeds, which the host does not know yet.
         if merge:
             ordered = seeds.sort().values
@@ -97,34 +101,80 @@ class RowTable:
             seeds.scatter_(0, is_first.cumsum(0) - 1, ordered)
             self.known = is_first.sum()
         self.table = seeds.new_full((self.num_nodes + 1,), _UNSEEN, dtype=torch.int32)
-        rows = torch.arange(len(seeds), dtype=torch.int32, device=seeds.device)
-        self.table.scatter_reduce_(0, seeds, rows, "amin")
+        if len(seeds):
+            rows = torch.arange(len(seeds), dtype=torch.int32, device=seeds.device)
+            self.table.scatter_reduce_(0, seeds, rows, "amin")
+        self.frontier, self.first_row, self.bound = seeds, 0, len(seeds)
         self.frontiers, self.nodes_per_hop = [seeds], [len(seeds)]
-        return seeds
+        self.pending: list[tuple[Any, Hop, Tensor, Tensor]] = []
 
-    def rows(self, nodes: Tensor) -> Tensor:
-        return self.table[nodes].long()
-
-    def add(self, hop: Hop) -> tuple[Hop, Tensor]:
-        table, count, bound = self.table, hop.size, sum(self.nodes_per_hop)
+    def add(self, edge_type: Any, hop: Hop) -> None:
+        """Starts the kernels. Their sizes are the edges, the rows before them and the new rows."""
+        table, count, bound = self.table, hop.size, self.bound
+        known = self.pending[-1][3][1:].sum() if self.pending else self.known
         size = len(hop.positions) // 2 * 2 + 2  # Never 0, and even, which keeps each row aligned.
         drawn, labels, is_new, sources, nodes = count.new_empty((5, size)).unbind()
         sizes = count.new_empty(3)
         src, positions = hop.sources, hop.positions
         launch_over(claim_kernel, size, _SLOTS, table, src, positions, count, drawn, bound)
         launch_over(mark_kernel, size, _SLOTS, table, drawn, count, labels, is_new, bound, size)
-        args = table, drawn, count, labels, is_new.cumsum(0), sources, nodes, sizes, self.known
+        args = table, drawn, count, labels, is_new.cumsum(0), sources, nodes, sizes, known
         launch_over(assign_kernel, size, _SLOTS, *args, bound, size)
-        edges, rows, fresh = sizes.tolist()
+        self.pending.append((edge_type, Hop(sources, hop.targets, positions, count), nodes, sizes))
+        self.bound += size
+
+    def unknown(self) -> list[Tensor]:
+        """The sizes that `advance` needs the host to know."""
+        if self.pending or self.known is None:
+            return [sizes for *_, sizes in self.pending]
+        return [self.known.expand(3)]
+
+    def advance(self, sizes: list[list[int]], hops: dict[Any, Hop]) -> None:
+        """Ends a hop: cuts its edges, into `hops`, and its new nodes to their true sizes."""
         if self.known is not None:
-            self.frontiers, self.nodes_per_hop = [self.frontiers[0][:rows]], [rows]
-            self.known = None
-        self.frontiers.append(nodes[:fresh])
-        self.nodes_per_hop.append(fresh)
-        hop = Hop(sources[:edges], hop.targets[:edges], positions[:edges], count)
-        return hop, self.frontiers[-1]
+            rows, self.known = sizes[0][1], None
+            self.frontiers, self.nodes_per_hop = [self.frontier[:rows]], [rows]
+        fresh = []
+        for (edge_type, hop, nodes, _), (edges, _, count) in zip(self.pending, sizes, strict=False):
+            cut = hop.sources[:edges], hop.targets[:edges], hop.positions[:edges]
+            hops[edge_type] = Hop(*cut, hop.size)
+            fresh.append(nodes[:count])
+        self.frontier = fresh[0] if len(fresh) == 1 else torch.cat(fresh or [self.frontier[:0]])
+        self.first_row += self.nodes_per_hop[-1]
+        self.frontiers.append(self.frontier)
+        self.nodes_per_hop.append(len(self.frontier))
+        self.pending, self.bound = [], self.first_row + len(self.frontier)
 
     def finish(self) -> tuple[Tensor, None]:
         nodes = torch.cat(self.frontiers)
-        del self.table, self.frontiers
+        del self.table, self.frontiers, self.frontier
         return nodes, None
+
+
+class RowTables(dict[str, RowTable]):
+    def __init__(self, counts: dict[str, int]) -> None:
+        super().__init__({kind: RowTable(count) for kind, count in counts.items()})
+
+    def start(self, seeds: dict[str, Tensor], merge: bool) -> None:
+        for kind, table in self.items():
+            if kind in seeds:
+                table.start(seeds[kind], merge)
+            else:
+                table.start(next(iter(seeds.values()))[:0], False)
+
+    def rows(self, seeds: dict[str, Tensor]) -> Tensor:
+        rows = [self[kind].table[nodes].long() for kind, nodes in seeds.items()]
+        return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+    def add(self, hops: dict[Any, Hop]) -> dict[Any, Hop]:
+        for edge_type, hop in hops.items():
+            self[edge_type[0]].add(edge_type, hop)
+        unknown = [table.unknown() for table in self.values()]
+        flat = [sizes for own in unknown for sizes in own]
+        values = (
+            [flat[0].tolist()] if len(flat) == 1 else torch.stack(flat).tolist() if flat else []
+        )
+        for table, own in zip(self.values(), unknown, strict=True):
+            table.advance(values[: len(own)], hops)
+            values = values[len(own) :]
+        return hops

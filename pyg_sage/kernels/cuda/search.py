@@ -46,9 +46,14 @@ def find(ptr: Tensor, src: Tensor, u: Tensor, v: Tensor) -> Tensor:
     return out
 
 
-def non_edges(graphs: list[tuple[Tensor, Tensor]], u: Tensor, v: Tensor) -> Tensor:
-    """The mask [i, j] of the u[i]→v[j] that are no self pair, nor an edge of any `(ptr, src)`."""
+def non_edges(graphs: list[tuple[Tensor, Tensor]], u: Tensor, v: Tensor, one_type: bool) -> Tensor:
+    """The mask [i, j] of the u[i]→v[j] that are no self pair, nor an edge of any `(ptr, src)`.
+
+    Equal ids are a self pair only with `one_type`.
+    """
     mask = u.unsqueeze(1) != v
+    if not one_type:
+        mask.fill_(True)
     sources, targets = u.repeat(len(v)), v.unsqueeze(1).expand(-1, len(u)).flatten()
     for ptr, src in graphs:  # In this order, neighbouring threads search the same row.
         start, stop = find(ptr, src, sources, targets)
