@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -11,13 +12,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from pyg_sage import files
 from pyg_sage.files import PathLike, checksum
-from pyg_sage.graph.attributes import cat_dim, edge_level, level_of, select, take_apart
-from pyg_sage.graph.csr import CompressedData, Graph, check_ids, check_row_pointers
+from pyg_sage.graph.attributes import Level, cat_dim, level_of, select, split_attributes
+from pyg_sage.graph.csr import MAX_NODES, CompressedData, Graph, check_ids, check_row_pointers
 from pyg_sage.graph.mapped import map_tensor
+from pyg_sage.graph.typed import (
+    EDGES,
+    NODES,
+    CompressedHeteroData,
+    has_edges,
+    naming,
+    store_of,
+    stores_of,
+    typed_graphs,
+)
 
 _FORMAT = files.Format("pyg_sage store", 2)
 _MANIFEST = "manifest.json"
@@ -29,8 +40,8 @@ _CHECKED_BYTES = 64 << 20
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
-def write_store(data: Data, path: PathLike, half: bool = False) -> None:
-    """Saves a homogeneous graph as a store, whole or not at all.
+def write_store(data: Data | HeteroData, path: PathLike, half: bool = False) -> None:
+    """Saves a graph, with or without types, as a store, whole or not at all.
 
     Edges are sorted by destination, then source, and their attributes follow them. Tensors are
     written in chunks, so they may map files larger than memory; the edges must fit in memory.
@@ -44,43 +55,84 @@ def write_store(data: Data, path: PathLike, half: bool = False) -> None:
         >>> write_store(Data(x=torch.eye(2), edge_index=torch.tensor([[0], [1]])), "pair.store")
     """
     files.check_replaceable(path, "store", _own_files)
-    graph, on_edges, others = take_apart(data)
-    check_no_edge_ids(others)
-    if "adjacency" in others | on_edges:
-        raise ValueError("a store keeps its edges as data.adjacency: rename that attribute")
-    if not on_edges:  # Sorting then has no positions to carry along.
-        graph = replace(graph, edge_id=None)
-    graph = graph.sort_rows()
-    attributes, orders = others | on_edges, {}
-    for key, value in on_edges.items():
-        level = edge_level(data, key, graph)
-        if isinstance(value, Tensor) and level.dim == 0:
-            orders[key] = graph.edge_id  # Applied chunk by chunk.
-        else:
-            attributes[key] = select(value, graph.arrange(torch.arange(graph.num_edges)), level)
-    tensors = {key: value for key, value in attributes.items() if isinstance(value, Tensor)}
-    values = {key: value for key, value in attributes.items() if key not in tensors}
-    for key, value in attributes.items():
-        if key in tensors and value.layout != torch.strided:
-            raise ValueError(f"a store holds dense tensors, but {key} is {value.layout}")
-        if key in values and not _is_json(value):
-            raise ValueError(f"{key} is neither a tensor nor a JSON value: {value!r:.60}")
-    dims = {key: cat_dim(data, key, tensor) for key, tensor in tensors.items()}
+    if not isinstance(data, Data | HeteroData):
+        raise ValueError(f"data must be a Data or a HeteroData, not {type(data).__name__}")
+    if isinstance(data, Data) and not has_edges(data):
+        raise ValueError("data has neither edge_index nor adj_t")
+    counts, graphs = typed_graphs(data)
+    parts: dict[Any, _Part] = {}
+    if isinstance(data, Data):
+        whole = _Part(data, data.stores[0], counts[NODES], graphs.pop(EDGES))
+    else:
+        whole, stores = _Part(data, data.stores[0], None, None), dict(stores_of(data))
+        for name, size in counts.items():
+            with naming(name):
+                parts[name] = _Part(data, stores.get(name, {}), size, None)
+        for edge_type in list(graphs):
+            with naming(edge_type):  # Popped, as the part holds a sorted copy.
+                parts[edge_type] = _Part(data, stores[edge_type], None, graphs.pop(edge_type))
 
     with files.atomic_path(path) as folder:
         folder.mkdir()
         names = (folder / f"{number}.bin" for number in count())
-        adjacency = {key: _write_array(getattr(graph, key), next(names)) for key in ("ptr", "src")}
-        arrays = {
-            key: _write_array(tensor, next(names), orders.get(key), half and key == "x")
-            for key, tensor in tensors.items()
-        }
-        manifest = {"adjacency": adjacency, "tensors": arrays, "values": values, "cat_dims": dims}
+        manifest = whole.write(names, half)
+        if isinstance(data, HeteroData):
+            manifest |= {"node_types": [], "edge_types": []}
+        for kind, part in parts.items():
+            entry = {"name": kind} | ({"num_nodes": counts[kind]} if kind in counts else {})
+            with naming(kind):
+                entry |= part.write(names, half)
+            manifest["node_types" if kind in counts else "edge_types"].append(entry)
         (folder / _MANIFEST).write_text(_FORMAT.dumps(manifest))
         files.check_replaceable(path, "store", _own_files)  # Something may be there by now.
 
 
-def open_store(path: PathLike, verify: bool = True) -> CompressedData:
+class _Part:
+    """The checked contents of a `Data`, or of one of the stores of a `HeteroData`."""
+
+    def __init__(self, data: Any, store: Any, num_nodes: int | None, graph: Graph | None) -> None:
+        sizes = num_nodes, None if graph is None else graph.num_edges
+        on_edges, others = split_attributes(data, store, *sizes)
+        check_no_edge_ids(others)
+        attributes, self.orders = others | on_edges, {}
+        if graph is not None:
+            if "adjacency" in attributes:
+                raise ValueError("a store keeps its edges as data.adjacency: rename that attribute")
+            # With no attributes, sorting has no positions to carry along.
+            graph = (graph if on_edges else replace(graph, edge_id=None)).sort_rows()
+            for key, value in on_edges.items():
+                level = level_of(data, key, *sizes, store=store) if key in store else Level("edge")
+                if isinstance(value, Tensor) and level.dim == 0:
+                    self.orders[key] = graph.edge_id  # Applied chunk by chunk.
+                else:
+                    ids = graph.arrange(torch.arange(graph.num_edges))
+                    attributes[key] = select(value, ids, level)
+        self.graph = graph
+        self.tensors = {
+            key: value for key, value in attributes.items() if isinstance(value, Tensor)
+        }
+        self.values = {key: value for key, value in attributes.items() if key not in self.tensors}
+        for key, value in attributes.items():
+            if key in self.tensors and value.layout != torch.strided:
+                raise ValueError(f"a store holds dense tensors, but {key} is {value.layout}")
+            if key in self.values and not _is_json(value):
+                raise ValueError(f"{key} is neither a tensor nor a JSON value: {value!r:.60}")
+        self.dims = {key: cat_dim(data, key, value, store) for key, value in self.tensors.items()}
+
+    def write(self, names: Iterator[Path], half: bool) -> dict[str, Any]:
+        """Writes the arrays to the next files, and returns the entries for the manifest."""
+        entries = {}
+        if self.graph is not None:
+            arrays = {"ptr": self.graph.ptr, "src": self.graph.src}
+            entries["adjacency"] = {k: _write_array(v, next(names)) for k, v in arrays.items()}
+        entries["tensors"] = {
+            key: _write_array(tensor, next(names), self.orders.get(key), half and key == "x")
+            for key, tensor in self.tensors.items()
+        }
+        return entries | {"values": self.values, "cat_dims": self.dims}
+
+
+def open_store(path: PathLike, verify: bool = True) -> CompressedData | CompressedHeteroData:
     """Maps a store into memory, for the loaders and the trainer. A damaged one raises ValueError.
 
     Args:
@@ -89,7 +141,8 @@ def open_store(path: PathLike, verify: bool = True) -> CompressedData:
             over 64 MiB are checked at 64 places only.
 
     Returns:
-        The graph, whose pages all processes share. Changes in place never reach the files.
+        The graph, whose pages all processes share. Changes in place never reach the files. One
+        that was written from a `HeteroData` is a `CompressedHeteroData`.
 
     Example:
         >>> write_store(Data(x=torch.eye(2), edge_index=torch.tensor([[0], [1]])), "graph.store")
@@ -114,28 +167,62 @@ def check_no_edge_ids(attributes: dict[str, Any]) -> None:
             raise ValueError(f"{key} lists edges by position, which changes here: make it a mask")
 
 
-def _open(path: Path, verify: bool) -> CompressedData:
+def _open(path: Path, verify: bool) -> CompressedData | CompressedHeteroData:
     manifest = _FORMAT.loads((path / _MANIFEST).read_bytes())
-    version, adjacency = manifest["version"], manifest["adjacency"]
-    ptr, src = (_read_array(path, adjacency[key], version, True) for key in ("ptr", "src"))
+    version, typed = manifest["version"], "node_types" in manifest
+    data = CompressedHeteroData() if typed else CompressedData()
+
+    def fill(store: Any, entry: dict[str, Any], nodes: int | None, graph: Graph | None) -> None:
+        tensors = {k: _read_array(path, e, version, verify) for k, e in entry["tensors"].items()}
+        for key, value in {"adjacency": graph, "num_nodes": nodes}.items():
+            store[key] = value
+        for key, value in (tensors | entry["values"]).items():
+            if key in store:
+                raise ValueError(f"{key} is there twice")
+            store[key] = value
+        store._stored_dims = {key: int(dim) for key, dim in entry.get("cat_dims", {}).items()}
+        for key in {"x", "edge_weight", "edge_attr"}.intersection(store.keys()):
+            edges = None if graph is None else graph.num_edges
+            level_of(data, key, nodes, edges, store=store)  # Refuses a wrong length.
+
+    if not typed:
+        graph = _read_graph(path, manifest["adjacency"], version, None)
+        fill(data.stores[0], manifest, graph.num_dst, graph)
+        return data
+    counts = {entry["name"]: entry["num_nodes"] for entry in manifest["node_types"]}
+    if not all(
+        type(k) is str and type(n) is int and 0 <= n <= MAX_NODES for k, n in counts.items()
+    ):
+        raise ValueError("each node type must have a name and a number of nodes")
+    for entry in manifest["node_types"]:
+        fill(store_of(data, entry["name"]), entry, entry["num_nodes"], None)
+    for entry in manifest["edge_types"]:
+        src, name, dst = entry["name"]
+        graph = _read_graph(path, entry["adjacency"], version, (counts[src], counts[dst]))
+        fill(store := store_of(data, (src, name, dst)), entry, None, graph)
+        store.num_edges = graph.num_edges  # PyG would find none.
+    fill(data.stores[0], manifest, None, None)
+    return data
+
+
+def _read_graph(
+    folder: Path, entries: dict[str, Any], version: int, size: tuple[int, int] | None
+) -> Graph:
+    """Edges between these numbers of sources and destinations, or else within one set of nodes."""
+    ptr, src = (_read_array(folder, entries[key], version, True) for key in ("ptr", "src"))
     if (ptr.dtype, ptr.dim(), src.dtype, src.dim()) != (torch.int64, 1, torch.int32, 1):
         raise ValueError("the adjacency must be an int64 and an int32 vector")
-    num_nodes = len(ptr) - 1
-    check_row_pointers(ptr, num_nodes, len(src), "the adjacency")
-    check_ids(src, num_nodes, "the adjacency")
-    tensors = {k: _read_array(path, e, version, verify) for k, e in manifest["tensors"].items()}
-    graph = Graph(ptr, src, num_nodes, rows_sorted=True)
-    data = CompressedData(adjacency=graph, num_nodes=num_nodes, **tensors, **manifest["values"])
-    data._stored_dims = {key: int(dim) for key, dim in manifest.get("cat_dims", {}).items()}
-    for key in {"x", "edge_weight", "edge_attr"}.intersection(data.keys()):
-        level_of(data, key, num_nodes, len(src))  # Refuses a wrong length.
-    return data
+    num_src, num_dst = size or (len(ptr) - 1, len(ptr) - 1)
+    check_row_pointers(ptr, num_dst, len(src), "the adjacency")
+    check_ids(src, num_src, "the adjacency")
+    return Graph(ptr, src, num_src, rows_sorted=True)
 
 
 def _own_files(path: Path) -> set[str]:
     manifest = _FORMAT.parse((path / _MANIFEST).read_bytes())
-    arrays = [*manifest["adjacency"].values(), *manifest["tensors"].values()]
-    return {_MANIFEST, *(entry["file"] for entry in arrays)}
+    parts = [manifest, *manifest.get("node_types", []), *manifest.get("edge_types", [])]
+    groups = [group for part in parts for group in (part.get("adjacency", {}), part["tensors"])]
+    return {_MANIFEST, *(entry["file"] for group in groups for entry in group.values())}
 
 
 def _is_json(value: Any) -> bool:

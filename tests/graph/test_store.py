@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from torch.multiprocessing.reductions import reduce_tensor
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
 from pyg_sage import NeighborLoader
@@ -175,8 +175,8 @@ def test_half_refuses_overflow_and_keeps_the_old_store(path):
 def test_refuses_what_it_cannot_hold(change, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         write_store(tiny().update(change), tmp_path / "store")
-    with pytest.raises(ValueError, match="homogeneous"):
-        write_store(HeteroData(), tmp_path / "store")
+    with pytest.raises(ValueError, match="a Data or a HeteroData, not list"):
+        write_store([], tmp_path / "store")
     assert not os.listdir(tmp_path)
 
 
