@@ -32,11 +32,17 @@ class Graph:
         return replace(self, scale=self.scale * factor, hub=round(self.hub * factor))
 
     @property
+    def typed(self) -> bool:
+        """Whether the shape is one of `typed_graphs.SHAPES`, which take only a scale."""
+        return self.shape in ("mag", "relations")
+
+    @property
     def folder(self) -> str:
         return f"{self.shape}-{self.scale:g}-{self.features}-{self.density:g}-{self.hub}"
 
 
 PRODUCTS, ARXIV = Graph("products"), Graph("arxiv")
+MAG, RELATIONS = Graph("mag"), Graph("relations")
 CORA_SIZED = Graph("arxiv", 0.016)
 HUB = Graph("arxiv", 0.25, features=32, hub=1_000_000)
 
@@ -70,6 +76,7 @@ class Case:
     fanouts: tuple[int, ...] = (15, 10, 5)  #: The seeds' first.
     batch_size: int = 1024
     draw: str = "uniform"  #: Or "weighted", "disjoint" or "replace".
+    temporal: str = ""  #: On a typed graph, a `temporal_strategy` for the edges' times.
     hidden: int = 256
     aggr: str = "mean"
     edge_weights: bool = False
@@ -165,9 +172,22 @@ WIDE = tuple(replace(like, name=name, title=title, **changes) for like, name, ti
     (_START, "start", "From starting Python to the end of the first step", dict()),
     (_START, "compile", "The same, compiling the kernels", dict(compiled=False, turns=1)),
 ))
+
+_MAG = Case("", "", "batch", MAG, (Rival("pyg", target=2.5, target_allocator="tuned"),),
+            fanouts=(15, 10), turns=7)
+
+TYPED = tuple(replace(_MAG, name=name, title=title, **changes) for name, title, changes in (
+    ("mag-sample", "Mag-shaped, sampling alone",
+     dict(work="sample", rivals=(Rival("pyg", target=8, target_allocator="tuned"),))),
+    ("mag-batch", "Mag-shaped, a batch with features", dict()),
+    ("mag-uniform", "The same, drawn from each seed's past", dict(temporal="uniform")),
+    ("mag-last", "The same, of the latest edges", dict(temporal="last")),
+    ("relations", "A small graph of 20 relations, a batch of 32",
+     dict(graph=RELATIONS, rivals=(Rival("pyg"),), fanouts=(5, 5), batch_size=32)),
+))
 # fmt: on
 
-CASES = {case.name: case for case in MAIN + WIDE}
+CASES = {case.name: case for case in MAIN + WIDE + TYPED}
 
 
 def against_baseline(cases: list[Case]) -> list[Case]:
@@ -181,8 +201,9 @@ def against_baseline(cases: list[Case]) -> list[Case]:
 
 
 def select(names: tuple[str, ...]) -> list[Case]:
-    """The cases with these names, in their own order; "main" and "wide" name the two groups."""
-    groups = {"main": MAIN, "wide": WIDE} | {name: (case,) for name, case in CASES.items()}
+    """The cases with these names, in their own order; "main", "wide" and "typed" are groups."""
+    groups = {"main": MAIN, "wide": WIDE, "typed": TYPED}
+    groups |= {name: (case,) for name, case in CASES.items()}
     if unknown := [name for name in names if name not in groups]:
         raise ValueError(f"unknown case {unknown[0]!r}: choose from {', '.join(groups)}")
     return [case for case in CASES.values() if any(case in groups[name] for name in names)]

@@ -30,7 +30,7 @@ from experiments.benchmarks.report import Results
 
 @dataclass(frozen=True)
 class Options:
-    only: tuple[str, ...] = ("main", "wide")
+    only: tuple[str, ...] = ("main", "wide", "typed")
     """The cases to run, by name or group; see cases.py. Empty reports what the JSON holds."""
     allocators: tuple[Literal["default", "tuned"], ...] = ("default", "tuned")
     """glibc's allocator as it comes, or told to keep freed memory; the same on both sides."""
@@ -47,7 +47,7 @@ class Options:
     install: bool = False
     """Whether to create the environments that are neither given nor made yet."""
     folder: Path = Path("build/benchmarks")
-    """Where graphs (7 GB at scale 1), environments and results are kept."""
+    """Where graphs (10 GB at scale 1), environments and results are kept."""
     json: Path | None = None
     """The results, merged with those already there. The default is in the folder."""
     chart: Path | None = None

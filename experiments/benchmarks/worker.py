@@ -32,7 +32,8 @@ class Service:
         return {name: str(import_module(name).__version__) for name in self.side.packages}
 
     def write(self, graph: Graph) -> None:
-        import_module("experiments.benchmarks.graphs").write(graph, self.side.root / graph.folder)
+        name = "typed_graphs" if graph.typed else "graphs"
+        import_module(f"experiments.benchmarks.{name}").write(graph, self.side.root / graph.folder)
 
     def outputs(self, case: Case) -> list[list[float]]:
         """What the case's first call returns. The graph in memory stays there."""

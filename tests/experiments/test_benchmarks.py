@@ -11,8 +11,17 @@ import numpy as np
 import pytest
 import torch
 
-from experiments.benchmarks import contest, environments, graphs
-from experiments.benchmarks.cases import CASES, MAIN, OURS, WIDE, Graph, against_baseline, select
+from experiments.benchmarks import contest, environments, graphs, typed_graphs
+from experiments.benchmarks.cases import (
+    CASES,
+    MAIN,
+    OURS,
+    TYPED,
+    WIDE,
+    Graph,
+    against_baseline,
+    select,
+)
 from experiments.benchmarks.report import Results
 from experiments.benchmarks.sides import pyg_sage
 from experiments.benchmarks.sides.plain import PlainConv, PlainNet
@@ -61,10 +70,25 @@ def mocked(monkeypatch, tmp_path):
 
 
 def test_cases_are_selected_by_name_or_group():
-    assert len(CASES) == len(MAIN) + len(WIDE)
+    assert len(CASES) == len(MAIN) + len(WIDE) + len(TYPED)
     assert select(("wide", "step", "max")) == [CASES["step"], *WIDE]
     with pytest.raises(ValueError, match="unknown case 'stpe'"):
         select(("stpe",))
+
+
+@pytest.mark.parametrize("case", TYPED, ids=lambda case: case.name)
+def test_both_orders_of_a_typed_graph_give_the_same_batch(tmp_path, case):
+    case = replace(case.exact(), graph=case.graph.scaled(0.002), fanouts=(-1,))
+    typed_graphs.write(case.graph, tmp_path / case.graph.folder)
+    found = []
+    for is_sorted in False, True:
+        side = pyg_sage.Runner(tmp_path)
+        side.is_sorted = is_sorted
+        batch = getattr(side, case.work)(case)()
+        found.append({kind: sorted(ids.tolist()) for kind, ids in batch.n_id_dict.items()})
+    assert found[0] == found[1] and batch.num_edges > 0
+    assert len(batch.edge_types) == (20 if case.name == "relations" else 8)
+    assert ("x" in batch, "time" in batch) == (case.work == "batch", bool(case.temporal))
 
 
 def test_every_side_reads_the_same_graph(tmp_path):

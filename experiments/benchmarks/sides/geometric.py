@@ -1,10 +1,11 @@
 """The work that pyg_sage and PyG do through the same interface."""
 
+import json
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from experiments.benchmarks.cases import Case
 from experiments.benchmarks.sides.base import Job, Side, endless
@@ -28,6 +29,17 @@ class Geometric(Side):
             data.edge_weight = arrays(f"{prefix}edge_weight")
         return data
 
+    def typed_data(self, case: Case, features: bool) -> HeteroData:
+        arrays, prefix, data = self.arrays(case.graph), "sorted_" * self.is_sorted, HeteroData()
+        types = json.loads((self.root / case.graph.folder / "types.json").read_text())
+        for kind, count in types["nodes"].items():
+            data[kind].num_nodes, data[kind].x = count, arrays(f"x_{kind}") if features else None
+        data.node_stores[0].y = arrays("y") if features else None
+        for number, kind in enumerate(map(tuple, types["edges"])):
+            data[kind].edge_index = arrays(f"{prefix}edge_index_{number}")
+            data[kind].time = arrays(f"{prefix}time_{number}") if case.temporal else None
+        return data
+
     def options(self, case: Case) -> dict[str, Any]:
         return {
             "num_neighbors": list(case.fanouts),
@@ -40,14 +52,17 @@ class Geometric(Side):
 
     def loader(self, case: Case, features: bool = True) -> Any:
         """Cases that sample alike, one after another, share the sampler."""
-        key = case.graph, case.fanouts, case.draw
+        key = case.graph, case.fanouts, case.draw, case.temporal
         if self._kept[0] != key:
             self._kept = (None, None)
+        arrays, options = self.arrays(case.graph), self.options(case)
+        data = (self.typed_data if case.graph.typed else self.data)(case, features)
+        seeds = (data.node_types[0], arrays("seeds")) if case.graph.typed else arrays("seeds")
+        if case.temporal:
+            options |= {"time_attr": "time", "temporal_strategy": case.temporal}
+            options["input_time"] = arrays("seed_time")
         loader = self.node_loader(
-            self.data(case, features),
-            input_nodes=self.arrays(case.graph)("seeds"),
-            neighbor_sampler=self._kept[1],
-            **self.options(case),
+            data, input_nodes=seeds, neighbor_sampler=self._kept[1], **options
         )
         self._kept = key, loader.node_sampler
         return loader
