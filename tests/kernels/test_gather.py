@@ -25,3 +25,12 @@ def test_csr_rows(dtype, index):
     out = gather_csr_rows(source, torch.tensor(index, dtype=torch.long))
     assert out.crow_indices().dtype == dtype
     assert torch.equal(out.to_dense(), source.to_dense()[index])
+
+
+@pytest.mark.parametrize("width", [16, 48, 50])
+def test_large_results_of_whole_cache_lines_or_not(set_threads, monkeypatch, width):
+    monkeypatch.setattr(gather, "_STREAMED_BYTES", 1)
+    set_threads(2)
+    source = torch.randn(3_000 * width + 1)[1:].view(-1, width)  # Not aligned itself.
+    index = torch.randint(3_000, (20_000,))
+    assert torch.equal(gather.gather_rows(source, index), source[index])

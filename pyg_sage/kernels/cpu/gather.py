@@ -5,6 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
@@ -17,9 +18,16 @@ from pyg_sage.kernels.threads import parallel
 
 _SMALL_BYTES = 1 << 18
 _CACHED_BYTES = 16 << 20  # A source this small stays in the cache, and needs no loading ahead.
+_STREAMED_BYTES = 24 << 20  # A result this large will not stay in the cache anyway.
 _LINE = 64
 _LINES_AHEAD = 64
 _MAX_LINES_A_ROW = 16  # Past this, the hardware has noticed the run.
+
+
+def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """For an intrinsic whose arguments start with two arrays, each followed by a position."""
+    arrays = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 2))
+    return [builder.gep(part.data, [args[i]]) for part, i in zip(arrays, (1, 3), strict=True)]
 
 
 @intrinsic
@@ -27,16 +35,37 @@ def _copy(typing_context: Any, out: Any, at: Any, source: Any, start: Any, size:
     """In a kernel: `out[at : at + size] = source[start : start + size]`, for arrays of bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        target, origin = (
-            builder.gep(
-                context.make_array(signature.args[i])(context, builder, args[i]).data, [args[i + 1]]
-            )
-            for i in (0, 2)
-        )
+        target, origin = _addresses(context, builder, signature, args)
         cgutils.raw_memcpy(builder, target, origin, args[4], 1)
         return context.get_dummy_value()
 
     return numba.void(out, numba.int64, source, numba.int64, numba.int64), generate
+
+
+@intrinsic
+def _stream_line(typing_context: Any, out: Any, at: Any, source: Any, start: Any) -> Any:
+    """As `_copy`, into one whole cache line, which then need not be read before it is written."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = ir.VectorType(ir.IntType(64), _LINE // 8).as_pointer()
+        addresses = _addresses(context, builder, signature, args)
+        target, origin = (builder.bitcast(address, line) for address in addresses)
+        store = builder.store(builder.load(origin, align=1), target, align=_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return context.get_dummy_value()
+
+    return numba.void(out, numba.int64, source, numba.int64), generate
+
+
+@intrinsic
+def _fence(typing_context: Any) -> Any:
+    """In a kernel: makes streamed lines visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return numba.void(), generate
 
 
 def _bytes(tensor: Tensor) -> Array:
@@ -44,7 +73,9 @@ def _bytes(tensor: Tensor) -> Array:
 
 
 @kernel
-def _gather(lo: int, hi: int, source: Array, width: int, index: Array, out: Array) -> None:
+def _gather(
+    lo: int, hi: int, source: Array, width: int, index: Array, out: Array, streams: bool
+) -> None:
     span = min(width, _MAX_LINES_A_ROW * _LINE)
     distance = _LINES_AHEAD // (span // _LINE + 2)
     for i in range(lo, hi):
@@ -52,7 +83,13 @@ def _gather(lo: int, hi: int, source: Array, width: int, index: Array, out: Arra
         for offset in range(0, span, _LINE):
             prefetch(source, ahead + offset)
         prefetch(source, ahead + span - 1)
-        _copy(out, i * width, source, index[i] * width, width)
+        at, start = i * width, index[i] * width
+        if streams:
+            for offset in range(0, width, _LINE):
+                _stream_line(out, at + offset, source, start + offset)
+        else:
+            _copy(out, at, source, start, width)
+    _fence()
 
 
 def gather_rows(source: Tensor, index: Tensor) -> Tensor:
@@ -66,9 +103,13 @@ def gather_rows(source: Tensor, index: Tensor) -> Tensor:
         out = empty(n, *shape[1:], dtype=source.dtype)
     else:  # In memory that the parent can map.
         out = source.new_empty(0).set_(shared_storage(size)).view(n, *shape[1:])
-    if source.nbytes < _CACHED_BYTES:
+    width = size // n
+    streams = size >= _STREAMED_BYTES and width % _LINE == out.data_ptr() % _LINE == 0
+    if source.nbytes < _CACHED_BYTES and not streams:
         return torch.index_select(source, 0, index, out=out)
-    parallel(_gather, n, 8 * n + size // 8, _bytes(source), size // n, array(index), _bytes(out))
+    parallel(
+        _gather, n, 8 * n + size // 8, _bytes(source), width, array(index), _bytes(out), streams
+    )
     return out
 
 
