@@ -364,30 +364,40 @@ def materialize(conv: Any, src_width: int, dst_width: int) -> None:
     """Gives lazy weights their shapes, or checks the shapes that they have."""
     if not conv.project and (widths := {src_width, dst_width} - {conv.out_channels}):
         raise ValueError(f"x has {widths.pop()} columns, but the layer takes {conv.out_channels}")
-    for part, own, width in (conv.Q, 0, src_width), (conv.W, conv.aggr_channels, dst_width):
-        if type(part) is not Linear:
-            continue
-        if is_uninitialized_parameter(weight := part.weight):
-            part.initialize_parameters(part, (torch.empty(0, own + width),))
-        elif weight.size(1) != own + width:
-            raise ValueError(f"x has {width} columns, but the layer takes {weight.size(1) - own}")
+    materialize_linear(conv.Q, 0, src_width)
+    materialize_linear(conv.W, conv.aggr_channels, dst_width)
 
 
-def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedLayer | LightLayer:
+def materialize_linear(part: Any, own: int, width: int) -> None:
+    """The same for a linear layer that takes `own` other columns beside those of x."""
+    if type(part) is not Linear:
+        return
+    if is_uninitialized_parameter(weight := part.weight):
+        part.initialize_parameters(part, (torch.empty(0, own + width),))
+    elif weight.size(1) != own + width:
+        raise ValueError(f"x has {width} columns, but the layer takes {weight.size(1) - own}")
+
+
+def check_like(weight: Tensor, *features: Tensor) -> None:
+    for x in features:
+        if x.device != weight.device:
+            raise ValueError(f"x is on {x.device}, but the layer is on {weight.device}")
+        if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
+            raise ValueError(f"x is {x.dtype}, but the layer's weights are {weight.dtype}")
+
+
+def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block, at_once: bool = True) -> Any:
     """The conv's plan for these inputs, once it is clear that its kernels can read them."""
     materialize(conv, x_src.size(1), x_dst.size(1))
     if conv.E is not None or type(block) is not Block:
         materialize_edges(conv, features_of(block))
     like = conv.W.weight
-    for x in x_src, x_dst:
-        if x.device != like.device:
-            raise ValueError(f"x is on {x.device}, but the layer is on {like.device}")
-        if x.dtype != like.dtype and not torch.is_autocast_enabled(x.device.type):
-            raise ValueError(f"x is {x.dtype}, but the layer's weights are {like.dtype}")
+    check_like(like, x_src, x_dst)
     for name, part in ("edge_index", block.graph.src), ("edge_weight", block.weight):
         if part is not None and part.device != like.device:
             raise ValueError(f"{name} is on {part.device}, but x is on {like.device}")
-    return FusedLayer(conv, x_src, block, x_dst is x_src) if conv.project else LightLayer(conv)
+    at_once = at_once and x_dst is x_src
+    return FusedLayer(conv, x_src, block, at_once) if conv.project else LightLayer(conv)
 
 
 def activation(act: Activation) -> Any:
