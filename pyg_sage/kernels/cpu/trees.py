@@ -129,9 +129,10 @@ class TreeTable:
 
     def finish(self) -> tuple[Tensor, Tensor]:
         """Each row's node, and the seed that it belongs to."""
-        nodes, trees = empty_array(self.size, np.int64), empty_array(self.size, np.int64)
-        nodes[:], trees[:] = self.rows[0, : self.size], self.rows[1, : self.size]
-        return torch.from_numpy(nodes), torch.from_numpy(trees)
+        rows = self.rows[:, : self.size]
+        if 2 * self.size < self.rows.shape[1]:  # The batch would keep all that room alive.
+            rows = rows.copy()
+        return torch.from_numpy(rows[0]), torch.from_numpy(rows[1])
 
 
 class TreeTables(dict[str, TreeTable]):
