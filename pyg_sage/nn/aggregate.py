@@ -130,15 +130,14 @@ class _SideBySide(torch.autograd.Function):
         ctx.save_for_backward(*tensors)
         total, column = sum(x.size(1) for x in tensors[::3]), 0
         buffer = empty(rows + 1, total, dtype=tensors[0].dtype)
-        values = buffer.numpy().reshape(-1)
+        values = buffer.numpy()
         for k, block in enumerate(blocks):
             x, weight, scale = tensors[3 * k : 3 * k + 3]
             if block is None:
                 buffer[:rows, column : column + x.size(1)] = x[:rows]
-            else:  # The spare row lets a contiguous matrix start at any column.
-                shifted = values[column : column + rows * total].reshape(rows, total)
+            else:
                 edges = block.graph.ptr, block.graph.src, weight, scale
-                cpu.gather_into(shifted, edges, x, x.size(1))
+                cpu.gather_into(cpu.from_column(values, column), edges, x, x.size(1))
             column += x.size(1)
         return buffer[:rows]
 

@@ -372,32 +372,37 @@ def materialize_linear(part: Any, own: int, width: int) -> None:
     """The same for a linear layer that takes `own` other columns beside those of x."""
     if type(part) is not Linear:
         return
-    if is_uninitialized_parameter(weight := part.weight):
+    if isinstance(weight := part.weight, torch.nn.UninitializedParameter):
         part.initialize_parameters(part, (torch.empty(0, own + width),))
-    elif weight.size(1) != own + width:
+    elif weight.shape[1] != own + width:
         raise ValueError(f"x has {width} columns, but the layer takes {weight.size(1) - own}")
 
 
-def check_like(weight: Tensor, *features: Tensor) -> None:
-    for x in features:
-        if x.device != weight.device:
-            raise ValueError(f"x is on {x.device}, but the layer is on {weight.device}")
-        if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
-            raise ValueError(f"x is {x.dtype}, but the layer's weights are {weight.dtype}")
+def check_like(weight: Tensor, x: Tensor) -> None:
+    if x.device != weight.device:
+        raise ValueError(f"x is on {x.device}, but the layer is on {weight.device}")
+    if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
+        raise ValueError(f"x is {x.dtype}, but the layer's weights are {weight.dtype}")
 
 
-def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block, at_once: bool = True) -> Any:
-    """The conv's plan for these inputs, once it is clear that its kernels can read them."""
-    materialize(conv, x_src.size(1), x_dst.size(1))
+def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedLayer | LightLayer:
+    """The conv's plan for these inputs."""
+    check_block(conv, x_src, x_dst, block)
+    return FusedLayer(conv, x_src, block, x_dst is x_src) if conv.project else LightLayer(conv)
+
+
+def check_block(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> None:
+    """Raises ValueError unless the conv's kernels can read these inputs."""
+    materialize(conv, x_src.shape[1], x_dst.shape[1])
     if conv.E is not None or type(block) is not Block:
         materialize_edges(conv, features_of(block))
     like = conv.W.weight
-    check_like(like, x_src, x_dst)
+    check_like(like, x_src)
+    if x_dst is not x_src:
+        check_like(like, x_dst)
     for name, part in ("edge_index", block.graph.src), ("edge_weight", block.weight):
         if part is not None and part.device != like.device:
             raise ValueError(f"{name} is on {part.device}, but x is on {like.device}")
-    at_once = at_once and x_dst is x_src
-    return FusedLayer(conv, x_src, block, at_once) if conv.project else LightLayer(conv)
 
 
 def activation(act: Activation) -> Any:

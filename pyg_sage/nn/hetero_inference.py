@@ -11,6 +11,7 @@ from torch_geometric.typing import EdgeType, NodeType
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.typed import has_edges, naming
 from pyg_sage.nn.edge_features import features_of
+from pyg_sage.nn.hetero_layer import receive_all
 from pyg_sage.nn.hetero_trim import Trimmer, needed_rows
 from pyg_sage.nn.hetero_types import by_type, for_each
 from pyg_sage.nn.inference import (
@@ -45,7 +46,7 @@ def infer_types(
     net._materialize(xs, {edge: features_of(block) for edge, block in blocks.items()})
     sizes = {kind: x.size(0) * (kind in wanted) for kind, x in xs.items()}
     rows = needed_rows(sizes, net.edge_types, net.num_layers, Trimmer(blocks, None, None).reach)
-    fuses, homes = net._can_fuse(), {kind: placement.home(x) for kind, x in xs.items()}
+    fuses, homes = net._can_fuse(sizes), {kind: placement.home(x) for kind, x in xs.items()}
     for i in range(net.num_layers):
         new, last = {}, i + 1 == net.num_layers
         for kind, x in xs.items():
@@ -86,7 +87,7 @@ def _whole_blocks(
 
 
 def _fused(net: Any, index: int, kind: NodeType, x: Tensor, arrivals: list[Arrival]) -> Tensor:
-    return net._fused_layer(index, kind, x, x.size(0), arrivals)
+    return net._fused_layer(index, kind, x, x.size(0), arrivals, receive_all)
 
 
 def _plain(net: Any, index: int, kind: NodeType, x: Tensor, arrivals: list[Arrival]) -> Tensor:

@@ -7,13 +7,17 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import inits
 
-from pyg_sage.graph.sparse import to_dense
+from pyg_sage._compat import is_eager
+from pyg_sage.graph.block import Block
+from pyg_sage.graph.sparse import is_csr, take_rows, to_dense
 from pyg_sage.nn._fused.dense import finish
-from pyg_sage.nn._fused.layer import finished, stock_test
+from pyg_sage.nn._fused.layer import FusedLayer, finished, is_small, stock_test
 from pyg_sage.nn._fused.product import Product
+from pyg_sage.nn._fused.small import small_layer
 from pyg_sage.nn.conv import (
     Activation,
     activation,
+    can_bypass,
     check_like,
     is_plain_linear,
     linear_layer,
@@ -52,28 +56,55 @@ class NodeUpdate(torch.nn.Module):
 _is_update = stock_test(NodeUpdate)
 
 
-def can_fuse_updates(updates: Iterable[Any], convs: Iterable[Any]) -> bool:
-    """Whether a layer's updates are as they were built, and its convs still end with W."""
-    if not all(_is_update(u) and (u.root is None or is_plain_linear(u.root)) for u in updates):
+def can_fuse_update(update: Any, convs: Iterable[Any]) -> bool:
+    """Whether nothing watches or changes `update` or its convs, which must still end with W."""
+    if not _is_update(update) or not (update.root is None or is_plain_linear(update.root)):
         return False
-    return all(c.project and c.act is None and c.bias is None and not c.normalize for c in convs)
+    return is_eager() and all(
+        can_bypass(c) and c.project and c.act is None and c.bias is None and not c.normalize
+        for c in convs
+    )
 
 
 def fused_update(
-    update: Any, x: Tensor, rows: int, arrivals: Sequence[Arrival], idle: Sequence[Any], p: float
+    update: Any, x: Tensor, rows: int, inputs: Sequence[tuple[Any, Tensor, Block]], p: float
 ) -> Tensor:
     """The first `rows` nodes of `x` after `update` and dropout, by one product for all relations.
 
-    `idle` lists the convs that have no edge into those rows, and so add only their root term.
+    `inputs` has each relation's conv, its sources and its edges into those rows.
     """
-    product = Product(rows)
-    roots = [(conv.W.weight[:, conv.aggr_channels :], conv.W.bias) for conv in idle]
+    active, roots = [], []
+    for conv, x_src, block in inputs:
+        if block.graph.num_edges or conv.reduce == "other":  # Padding alone may not give 0.
+            active.append((conv, x_src, block))
+        else:
+            roots.append((conv.W.weight[:, conv.aggr_channels :], conv.W.bias))
+    if active and not is_csr(x) and all(is_small(*relation) for relation in active):
+        return finished(update, p, small_layer, active, x, _total(roots) or (None, None))
+    return receive_all(update, x, rows, [_send(*relation) for relation in active], p, roots)
+
+
+def receive_all(
+    update: Any, x: Tensor, rows: int, arrivals: Sequence[Arrival], p: float, roots: Any = ()
+) -> Tensor:
+    """`fused_update` from what was sent. `roots` has more weights and biases for `x`."""
+    product, roots = Product(rows), list(roots)
     if update.root is not None:
         materialize_linear(update.root, 0, x.size(1))
+        check_like(update.root.weight, x)
         roots.append((update.root.weight, update.root.bias))
     for layer, sent, block in arrivals:
         layer.contribute(product, sent, block)
         roots.append((layer.root_weight, layer.w_bias))
-    weight, bias = (sum(terms[1:], terms[0]) for terms in zip(*roots, strict=True))
-    check_like(weight, x)
-    return finished(update, p, product.evaluate, x, weight, bias)
+    return finished(update, p, product.evaluate, x, *_total(roots))
+
+
+def _send(conv: Any, x_src: Tensor, block: Block) -> Arrival:
+    layer = FusedLayer(conv, x_src, block)
+    if not layer.aggregates_first and (x_src.is_cpu or not is_csr(x_src)):  # A GPU would wait.
+        x_src = take_rows(x_src, 0, block.graph.num_src)
+    return layer, layer.send(x_src), block
+
+
+def _total(roots: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, ...]:
+    return tuple(sum(terms[1:], terms[0]) for terms in zip(*roots, strict=True))

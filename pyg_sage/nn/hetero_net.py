@@ -1,6 +1,6 @@
 """The GraphSAGE network for graphs with node and edge types."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -14,22 +14,21 @@ from torch_geometric.nn.dense.linear import Linear, is_uninitialized_parameter
 from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import Adj, EdgeType, NodeType
 
-from pyg_sage.graph.sparse import is_csr, take_rows
+from pyg_sage.graph.sparse import take_rows
 from pyg_sage.graph.typed import naming
 from pyg_sage.nn.conv import (
     Activation,
     WeightedSAGEConv,
-    can_bypass,
-    fused_layer,
+    check_block,
     materialize,
     materialize_linear,
 )
 from pyg_sage.nn.edge_features import block_of, check_presence, materialize_edges
 from pyg_sage.nn.hetero_inference import infer_types
-from pyg_sage.nn.hetero_layer import NodeUpdate, can_fuse_updates, fused_update
+from pyg_sage.nn.hetero_layer import NodeUpdate, can_fuse_update, fused_update
 from pyg_sage.nn.hetero_trim import Rows, Trimmer, listed_reach, needed_rows
 from pyg_sage.nn.hetero_types import Relation, by_type, checked_metadata, for_each
-from pyg_sage.nn.inference import Arrival, Partition, Placement, is_weighted
+from pyg_sage.nn.inference import Partition, Placement, is_weighted
 from pyg_sage.nn.stack import Stack, check_hops, evaluating
 
 Features = dict[NodeType, Tensor]
@@ -170,7 +169,7 @@ class HeteroSAGENet(Stack):
         rows = dict.fromkeys(xs, 0) | {k: self._seeds(k, xs[k], nodes) for k in wanted}
         if self._is_lazy:
             self._materialize(xs, {kind: attr for kind, (_, _, attr) in edges.items()})
-        if self._can_fuse():
+        if self._can_fuse(rows):
             xs = self._fused(xs, edges, rows, nodes, counts)
         else:
             xs = self._plain(xs, edges, rows, nodes is not None)
@@ -238,11 +237,14 @@ class HeteroSAGENet(Stack):
                 materialize_linear(self.updates[0][kind].root, 0, x.size(1))
         self._is_lazy = False
 
-    def _can_fuse(self) -> bool:
+    def _can_fuse(self, wanted: Rows) -> bool:
+        """Looks only at the parts that these rows can depend on."""
+        needed = needed_rows(wanted, self.edge_types, self.num_layers, lambda edge, rows: 1)
         return all(
-            all(map(can_bypass, convs.values()))
-            and can_fuse_updates(updates.values(), convs.values())
-            for convs, updates in zip(self.convs, self.updates, strict=True)
+            can_fuse_update(updates[kind], [convs[edge] for edge in self.incoming[kind]])
+            for convs, updates, rows in zip(self.convs, self.updates, needed[1:], strict=True)
+            for kind in rows
+            if rows[kind]
         )
 
     def _fused(self, xs: Features, edges: _Edges, seeds: Rows, nodes: Any, counts: Any) -> Features:
@@ -259,16 +261,13 @@ class HeteroSAGENet(Stack):
                 if wanted[kind] == 0:
                     new[kind] = torch.empty(0, self._width(i), dtype=x.dtype, device=x.device)
                     continue
-                arrivals, idle = [], []
+                inputs = []
                 for edge in self.incoming[kind]:
                     conv, block = convs[edge], trimmer.part(edge, wanted[kind])
                     with naming(edge):
-                        if block.graph.num_edges or conv.reduce == "other":  # Padding gives no 0.
-                            arrivals.append(_send(conv, xs[edge[0]], x, block))
-                        else:
-                            materialize(conv, xs[edge[0]].size(1), x.size(1))
-                            idle.append(conv)
-                new[kind] = self._fused_layer(i, kind, x, wanted[kind], arrivals, idle)
+                        check_block(conv, xs[edge[0]], x, block)
+                    inputs.append((conv, xs[edge[0]], block))
+                new[kind] = self._fused_layer(i, kind, x, wanted[kind], inputs, fused_update)
             xs = new
         return xs
 
@@ -294,12 +293,18 @@ class HeteroSAGENet(Stack):
         return {kind: x[: seeds[kind]] for kind, x in xs.items()}
 
     def _fused_layer(
-        self, index: int, kind: NodeType, x: Tensor, rows: int, arrivals: Any, idle: Any = ()
+        self,
+        index: int,
+        kind: NodeType,
+        x: Tensor,
+        rows: int,
+        inputs: Any,
+        compute: Callable[..., Tensor],
     ) -> Tensor:
-        """One layer for the first `rows` nodes of a type; see `fused_update`."""
+        """One layer for the first `rows` nodes of a type, by `fused_update` or `receive_all`."""
         rate = self._fused_rate(index, self.norms[index][kind])
         with naming(kind):
-            out = fused_update(self.updates[index][kind], x, rows, arrivals, idle, rate or 0.0)
+            out = compute(self.updates[index][kind], x, rows, inputs, rate or 0.0)
         return self._between(index, kind, x, out) if rate is None else out
 
     def _plain_layer(self, index: int, kind: NodeType, x: Tensor, rows: int, inputs: Any) -> Tensor:
@@ -352,10 +357,3 @@ class HeteroSAGENet(Stack):
         with evaluating(self):
             placement, wanted = Placement(chunk_size, device, partition), self._wanted(node_types)
             return infer_types(self, data, edge_weight, edge_attr, wanted, embeddings, placement)
-
-
-def _send(conv: Any, x_src: Tensor, x_dst: Tensor, block: Any) -> Arrival:
-    layer = fused_layer(conv, x_src, x_dst, block, at_once=False)
-    if not layer.aggregates_first and (x_src.is_cpu or not is_csr(x_src)):  # A GPU would wait.
-        x_src = take_rows(x_src, 0, block.graph.num_src)
-    return layer, layer.send(x_src), block

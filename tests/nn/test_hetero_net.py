@@ -13,7 +13,7 @@ from torch_geometric.utils import coalesce
 
 from pyg_sage import LinkNeighborLoader, NeighborLoader
 from pyg_sage.graph.store import open_store, write_store
-from pyg_sage.nn import HeteroSAGENet, SAGENet, hetero_net
+from pyg_sage.nn import HeteroSAGENet, SAGENet
 from tests.nn.test_conv import assert_same_values_and_gradients
 from tests.nn.typed_graphs import (
     CITES,
@@ -32,6 +32,7 @@ from tests.reference import random_graph, shaken
 
 VARIANTS = [
     {},
+    {"aggr": "sum", "act": "tanh", "bias": False},
     {"aggr": "sum", "head": False, "last_act": False, "edge_dim": EDGE_DIMS},
     {"norm": "layer", "residual": True, "act": "gelu", "edge_dim": EDGE_DIMS},
     {"q_act": "tanh", "normalize": False, "bias": False, "edge_dim": EDGE_DIMS},
@@ -50,8 +51,16 @@ def prepare(layers=2, weighted=True, hooked=False, **options):
     return net, data
 
 
-def with_gradients(net, data):
-    names = "x", "edge_weight", "edge_attr"
+@pytest.fixture(params=["small", "general", "plain"])
+def hooked(request, monkeypatch):
+    """The three ways in which a layer is computed. A hook selects the last."""
+    if request.param == "general":
+        monkeypatch.setattr("pyg_sage.nn._fused.layer._MAX_SMALL_VALUES", 0)
+    return request.param == "plain"
+
+
+def with_gradients(net, data, learned=True):
+    names = ["x", "edge_attr"] + ["edge_weight"] * learned
     tensors = [value for name in names for value in data.collect(name, True).values()]
     return [*(tensor.requires_grad_() for tensor in tensors), *net.parameters()]
 
@@ -61,12 +70,11 @@ def assert_matches(out, expected, inputs):
     assert_same_values_and_gradients(*joined, inputs)
 
 
-@pytest.mark.parametrize("hooked", [False, True])
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("weighted", [False, True, "learned"])
 @pytest.mark.parametrize("options", VARIANTS)
 def test_values_and_gradients_match_the_dense_formula(options, weighted, hooked):
     net, data = prepare(3, weighted, hooked, **options)
-    inputs, expected = with_gradients(net, data), dense_net(net, data)
+    inputs, expected = with_gradients(net, data, weighted == "learned"), dense_net(net, data)
     assert_matches(apply(net, data), expected, inputs)
     out, expected = apply(net, full_batch(data, SEEDS, 3)), dense_net(net, data)
     assert_matches(out, {kind: x[SEEDS.get(kind, [])] for kind, x in expected.items()}, inputs)
@@ -74,6 +82,7 @@ def test_values_and_gradients_match_the_dense_formula(options, weighted, hooked)
 
 def test_large_blocks_in_float32(monkeypatch, set_threads):
     set_threads(2)
+    monkeypatch.setattr("pyg_sage.nn._fused.layer._MAX_SMALL_VALUES", 0)
     monkeypatch.setattr("pyg_sage.kernels.threads._MIN_PARALLEL_WORK", 0)
     monkeypatch.setattr("pyg_sage.kernels.cpu.aggregate._MAX_SCATTERED", 0)
     net, data = prepare(edge_dim=EDGE_DIMS, act="tanh")
@@ -83,14 +92,22 @@ def test_large_blocks_in_float32(monkeypatch, set_threads):
     assert_same_values_and_gradients(out, expected, inputs, atol=1e-4, rtol=1e-4)
 
 
-def test_second_derivatives():
-    net, data = prepare(edge_dim=EDGE_DIMS, act="tanh")
+@pytest.mark.parametrize("options", VARIANTS[:3])
+def test_second_derivatives(options, hooked):
+    net, data = prepare(weighted=False, hooked=hooked, **options)
     inputs, results = with_gradients(net, data), []
     for out in apply(net, data), dense_net(net, data):
         options = {"create_graph": True, "materialize_grads": True}
         first = torch.autograd.grad(out["paper"].square().sum(), inputs, **options)
         results.append(torch.autograd.grad(sum(g.square().sum() for g in first), inputs, **options))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("learned", ["paper", "author", "tag"])
+def test_the_features_of_one_type_alone_may_be_learned(learned, hooked):
+    net, data = prepare(1, hooked=hooked)
+    inputs = [data[learned].x.requires_grad_()]
+    assert_matches(apply(net, data), dense_net(net, data), inputs)
 
 
 def test_one_relation_gives_sagenet():
@@ -105,10 +122,12 @@ def test_one_relation_gives_sagenet():
     assert_close(out, {"paper": single(x, edge_index, weight)})
 
 
-def test_only_what_reaches_the_seeds_is_computed(monkeypatch):
+def test_only_what_reaches_the_seeds_is_computed():
     net, data = prepare()
-    batch, stock, seen = full_batch(data, {"author": [2, 5]}, 3), hetero_net.fused_update, []
-    monkeypatch.setattr(hetero_net, "fused_update", lambda *a: seen.append(a[2]) or stock(*a))
+    batch, seen = full_batch(data, {"author": [2, 5]}, 3), []
+    for norms in net.norms:
+        for norm in norms.values():
+            norm.register_forward_hook(lambda norm, inputs, out: seen.append(len(out)))
     apply(net, batch)
     assert seen == [batch["paper"].num_sampled_nodes[1], 2, 2]
     seen.clear()
@@ -136,7 +155,6 @@ def test_batch_norm_sees_the_same_rows_on_both_paths():
     assert net.norms[0]["author"].running_mean.any()
 
 
-@pytest.mark.parametrize("hooked", [False, True])
 @pytest.mark.parametrize("options", [{"dropout": 0.5}, {"input_dropout": 0.5}])
 def test_dropout_follows_the_mode(hooked, options):
     net, data = prepare(hooked=hooked, **options)
@@ -187,7 +205,6 @@ def test_processes_split_an_inference():
     assert_close(out[12:], dense_net(net, data)["paper"][12:])
 
 
-@pytest.mark.parametrize("hooked", [False, True])
 @pytest.mark.parametrize("sparse", [["paper"], ["tag", "author"], list(NODES)])
 def test_sparse_features_and_matrices(sparse, hooked):
     net, data = prepare(weighted=False, hooked=hooked)
@@ -203,7 +220,6 @@ def test_sparse_features_and_matrices(sparse, hooked):
     assert_close(net.inference(data, chunk_size=7), expected)
 
 
-@pytest.mark.parametrize("hooked", [False, True])
 def test_a_relation_that_is_left_out_is_empty_and_a_type_may_have_no_nodes(hooked):
     net, data = prepare(weighted=False, hooked=hooked, edge_dim=EDGE_DIMS)
     data["tag"].x = data["tag"].x[:0]
@@ -214,7 +230,6 @@ def test_a_relation_that_is_left_out_is_empty_and_a_type_may_have_no_nodes(hooke
     assert_close(net.inference(data), expected)
 
 
-@pytest.mark.parametrize("hooked", [False, True])
 def test_sequences_are_padded_alike_on_every_path(hooked):
     net, data = prepare(weighted=False, aggr="lstm")
     batch = full_batch(data, SEEDS, 2)
@@ -306,7 +321,7 @@ def test_autocast_and_16_bit_features():
     assert_close(out, expected, atol=0.05, rtol=0)
 
 
-@pytest.mark.parametrize("options", VARIANTS[:2])
+@pytest.mark.parametrize("options", VARIANTS[:3])
 def test_batches_of_the_loader(options):
     net, data = prepare(**options)
     expected = dense_net(net, data)["paper"]

@@ -96,6 +96,14 @@ def gather_sum(
     return out
 
 
+def from_column(matrix: Array, column: int) -> Array:
+    """A view for kernels that starts at that column. Its rows wrap, so it has one row less."""
+    if column == 0:
+        return matrix[:-1]
+    rows, width = matrix.shape
+    return matrix.reshape(-1)[column : column + (rows - 1) * width].reshape(rows - 1, width)
+
+
 def gather_into(
     out: Array,
     edges: Edges,

@@ -12,6 +12,7 @@ from pyg_sage.graph.block import Block
 from pyg_sage.graph.csr import Graph
 from pyg_sage.kernels.cpu import epilogue as cpu
 from pyg_sage.kernels.cpu.epilogue import Steps
+from pyg_sage.kernels.cpu.matmul import SHORT_RUN
 from pyg_sage.nn._fused.autograd import (
     differentiable_gradients,
     kernels_for,
@@ -68,9 +69,12 @@ def sparse_product(x: Tensor, weight: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, relu: bool = False) -> Tensor:
     """`F.linear` and an optional ReLU, for a dense or CSR `x`."""
-    if not sparse.is_csr(x):
+    if sparse.is_csr(x):
+        out = sparse_product(x, weight).add_(bias)
+    elif x.is_cpu and x.size(0) < SHORT_RUN:  # Our own pass would cost more calls than it saves.
+        out = F.linear(x, weight, bias)
+    else:
         return dense(x, weight, bias, relu=relu)
-    out = sparse_product(x, weight).add_(bias)
     return out.relu_() if relu else out
 
 

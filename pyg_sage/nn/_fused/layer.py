@@ -16,10 +16,10 @@ from pyg_sage.graph.sparse import is_csr
 from pyg_sage.kernels.cpu import epilogue
 from pyg_sage.kernels.cpu.matmul import SHORT_RUN
 from pyg_sage.nn._fused.autograd import kernels_for
-from pyg_sage.nn._fused.dense import dense, draw_seed, dropout, linear
+from pyg_sage.nn._fused.dense import dense, dropout, linear
 from pyg_sage.nn._fused.product import Product
-from pyg_sage.nn._fused.small import SmallLayer
-from pyg_sage.nn.aggregate import NeighborSum, messages, neighbor_max, neighbor_sum
+from pyg_sage.nn._fused.small import small_layer
+from pyg_sage.nn.aggregate import NeighborSum, messages, neighbor_max, neighbor_sum, side_by_side
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
 _MAX_SMALL_VALUES = 1 << 19  # A block with fewer would not be spread over threads anyway.
@@ -50,10 +50,8 @@ class FusedLayer:
 
     def __init__(self, conv: Any, x_src: Tensor, block: Block, at_once: bool = False) -> None:
         """With `at_once`, `receive` will get this very block, and `x_src` as its destinations."""
-        self.conv, q, w = conv, conv.Q, conv.W
-        self.send_weight, self.send_bias = q.weight, q.bias
-        self.w_weight, self.w_bias = w.weight, w.bias
-        graph, width, out = block.graph, x_src.size(1), conv.out_channels
+        self.conv = conv
+        graph, width, out = block.graph, x_src.shape[1], conv.out_channels
         self.is_linear = conv.reduce in ("mean", "sum") and conv.q_act is None
         self.folded = self.is_linear and not is_csr(x_src)
         self.edge_matrix = None if conv.E is None else conv.E.weight
@@ -62,17 +60,12 @@ class FusedLayer:
         projected = out * (graph.num_src * width + _GATHER_COST * edges)
         # At equal work, projecting first holds less memory for an input that needs its gradient.
         self.aggregates_first = self.folded and raw + x_src.requires_grad <= projected
-        self.is_small = (
-            at_once
-            and self.aggregates_first
-            and self.edge_matrix is None
-            and rows < SHORT_RUN
-            and (edges + graph.num_src) * width + rows * out < _MAX_SMALL_VALUES
-            and kernels_for(x_src, "epilogue") is epilogue
-            and (block.weight is None or not block.weight.requires_grad)
-        )
+        self.is_small = at_once and self.aggregates_first and is_small(conv, x_src, block)
         if self.is_small:
             return
+        q, w = conv.Q, conv.W
+        self.send_weight, self.send_bias = q.weight, q.bias
+        self.w_weight, self.w_bias = w.weight, w.bias
         halves = [conv.aggr_channels, self.w_weight.size(1) - conv.aggr_channels]
         self.neighbor_weight, self.root_weight = self.w_weight.split_with_sizes(halves, 1)
         if self.is_linear and (self.folded or self.edge_matrix is not None):
@@ -113,19 +106,18 @@ class FusedLayer:
 
     def receive(self, sent: Tensor, x_dst: Tensor, block: Block, p: float = 0.0) -> Tensor:
         """The block's destinations, the first rows of `x_dst`, after dropout of rate `p`."""
-        compute = self._small if self.is_small else self._general
-        return finished(self.conv, p, compute, sent, x_dst, block)
-
-    def _small(self, x: Tensor, _: Tensor, block: Block, *last_steps: Any) -> Tensor:
-        relu, bias, normalize, p = last_steps
-        steps = epilogue.Steps(relu, normalize, p, draw_seed(x.device) if p else 0)
-        bias = torch.zeros_like(self.w_bias) if bias is None else bias
-        weights = self.send_weight, self.send_bias, self.w_weight, self.w_bias, bias
-        return SmallLayer.apply(block, self.conv.reduce == "mean", steps, x, *weights)
+        if self.is_small:
+            return finished(
+                self.conv, p, small_layer, [(self.conv, sent, block)], sent, (None, None)
+            )
+        return finished(self.conv, p, self._general, sent, x_dst, block)
 
     def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last_steps: Any) -> Tensor:
         product = Product(block.graph.num_dst)
         self.contribute(product, sent, block)
+        if not (self.folded or self.edge_matrix is not None or is_csr(x_dst)):  # W stays whole.
+            a = side_by_side([*product.parts, x_dst], product.rows)
+            return dense(a, self.w_weight, self.w_bias, *last_steps)
         return product.evaluate(x_dst, self.root_weight, self.w_bias, *last_steps)
 
     def contribute(self, product: Product, sent: Tensor, block: Any) -> None:
@@ -164,6 +156,22 @@ class FusedLayer:
         padding = {"max_num_elements": block.max_degree} if pads(module) else {}
         sent = messages(sent, weight, block)
         return module(sent, graph.dst(), dim_size=graph.num_dst, dim=0, **padding)
+
+
+def is_small(conv: Any, x_src: Tensor, block: Block) -> bool:
+    """Whether `small_layer` can take this conv and block, and should."""
+    graph, rows = block.graph, block.graph.num_dst
+    values = (graph.num_edges + max(graph.num_src, rows)) * x_src.size(1) + rows * conv.out_channels
+    return (
+        rows < SHORT_RUN
+        and values < _MAX_SMALL_VALUES
+        and conv.reduce in ("mean", "sum")
+        and conv.q_act is None
+        and conv.E is None
+        and not is_csr(x_src)
+        and kernels_for(x_src, "epilogue") is epilogue
+        and (block.weight is None or not block.weight.requires_grad)
+    )
 
 
 def finished(owner: Any, p: float, compute: Callable[..., Tensor], *inputs: Any) -> Tensor:
