@@ -345,7 +345,7 @@ def check_features(x: Tensor) -> None:
 
 
 def _check_pair(x: Any) -> None:
-    if not isinstance(x, tuple | list) or len(x) != 2:
+    if not isinstance(x, (tuple, list)) or len(x) != 2:  # torch 2.7 cannot compile `|` here.
         raise ValueError(f"x must be a tensor or a pair of tensors, not {type(x).__name__}")
     check_features(x[0])
     if x[1] is not None and x[1] is not x[0]:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import inits
 
-from pyg_sage._compat import is_eager
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import is_csr, take_rows, to_dense
 from pyg_sage.nn._fused.dense import finish
@@ -60,7 +59,7 @@ def can_fuse_update(update: Any, convs: Iterable[Any]) -> bool:
     """Whether nothing watches or changes `update` or its convs, which must still end with W."""
     if not _is_update(update) or not (update.root is None or is_plain_linear(update.root)):
         return False
-    return is_eager() and all(
+    return all(
         can_bypass(c) and c.project and c.act is None and c.bias is None and not c.normalize
         for c in convs
     )

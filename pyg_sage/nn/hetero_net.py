@@ -14,6 +14,7 @@ from torch_geometric.nn.dense.linear import Linear, is_uninitialized_parameter
 from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import Adj, EdgeType, NodeType
 
+from pyg_sage._compat import is_eager
 from pyg_sage.graph.sparse import take_rows
 from pyg_sage.graph.typed import naming
 from pyg_sage.nn.conv import (
@@ -229,9 +230,11 @@ class HeteroSAGENet(Stack):
         """Shapes every lazy weight, whether this call needs it or not."""
         for edge in self.edge_types:
             with naming(edge):
-                materialize(self.convs[0][edge], xs[edge[0]].size(1), xs[edge[2]].size(1))
-                for convs in self.convs:
-                    materialize_edges(convs[edge], attrs[edge])
+                for i, convs in enumerate(self.convs):
+                    if isinstance(conv := convs[edge], WeightedSAGEConv):
+                        materialize_edges(conv, attrs[edge])
+                        if i == 0:
+                            materialize(conv, xs[edge[0]].size(1), xs[edge[2]].size(1))
         for kind, x in xs.items():
             with naming(kind):
                 materialize_linear(self.updates[0][kind].root, 0, x.size(1))
@@ -239,6 +242,8 @@ class HeteroSAGENet(Stack):
 
     def _can_fuse(self, wanted: Rows) -> bool:
         """Looks only at the parts that these rows can depend on."""
+        if not is_eager():
+            return False
         needed = needed_rows(wanted, self.edge_types, self.num_layers, lambda edge, rows: 1)
         return all(
             can_fuse_update(updates[kind], [convs[edge] for edge in self.incoming[kind]])
@@ -284,10 +289,11 @@ class HeteroSAGENet(Stack):
         for i, wanted in enumerate(rows[1:]):
             new = {}
             for kind, x in xs.items():
-                out = torch.empty(0, self._width(i), dtype=x.dtype, device=x.device)
-                if wanted[kind]:
-                    inputs = [(xs[edge[0]], *edges[edge]) for edge in self.incoming[kind]]
-                    out = self._plain_layer(i, kind, x, wanted[kind], inputs)
+                if wanted[kind] == 0:
+                    new[kind] = torch.zeros(len(x), self._width(i), dtype=x.dtype, device=x.device)
+                    continue
+                inputs = [(xs[edge[0]], *edges[edge]) for edge in self.incoming[kind]]
+                out = self._plain_layer(i, kind, x, wanted[kind], inputs)
                 new[kind] = F.pad(out, [0, 0, 0, x.size(0) - wanted[kind]])
             xs = new
         return {kind: x[: seeds[kind]] for kind, x in xs.items()}

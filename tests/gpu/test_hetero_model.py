@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from pyg_sage.nn import HeteroSAGENet, conv, hetero_trim
+from pyg_sage.nn import HeteroSAGENet, conv, hetero_net, hetero_trim
 from pyg_sage.training.engine.precision import precision
 from tests.gpu.test_model import assert_close, exact
 from tests.nn.typed_graphs import CITES, EDGE_DIMS, apply, dense_net, full_batch, typed_graph
@@ -62,7 +62,8 @@ def test_counts_that_add_up_are_used_and_asserted(monkeypatch):
 
 @pytest.mark.gpu
 def test_the_model_never_waits(monkeypatch):
-    monkeypatch.setattr(conv, "is_eager", lambda: True)  # Counting would switch the kernels off.
+    for module in conv, hetero_net:  # Counting would switch the kernels off.
+        monkeypatch.setattr(module, "is_eager", lambda: True)
     net, _, batch = prepare("cuda")
     apply(net, batch)["paper"].sum().backward()
     assert count_waits(lambda: apply(net, batch)["paper"].sum().backward(), "cuda") == 0

@@ -9,6 +9,7 @@ import torch_geometric.typing
 from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.nn import GraphConv
 from torch_geometric.utils import coalesce
 
 from pyg_sage import LinkNeighborLoader, NeighborLoader
@@ -282,6 +283,17 @@ def test_a_hook_takes_part(part):
     after = apply(net, data)["paper"]
     assert not torch.allclose(before, after)
     assert_close(net.inference(data, chunk_size=7)["paper"], after)
+
+
+def test_a_relation_may_get_a_layer_of_pygs():
+    data = typed_graph(dtype=torch.float32)
+    net = HeteroSAGENet(data.metadata(), -1, 8, 1, act=None, normalize=False)
+    net.convs[0][WROTE] = GraphConv((6, 4), 8)
+    expected = sum(
+        net.convs[0][kind]((data[kind[0]].x, data["author"].x), data[kind].edge_index)
+        for kind in (WROTE, EMPTY)
+    )
+    assert_close(apply(net, data)["author"], expected)
 
 
 def test_compile_has_no_graph_break():
