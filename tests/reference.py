@@ -22,7 +22,7 @@ def dense_w(conv, x, edge_index, weight=None, x_dst=None, aggr=None, attr=None):
     if aggr == "mean":
         total = into.double() @ weight.abs()
         n = n / torch.where(total > 0, total, 1)[:, None]
-    elif aggr in ("max", "min"):
+    elif aggr in ("max", "min") and len(n):
         pick = torch.amax if aggr == "max" else torch.amin
         n = torch.stack([pick(sent[row], 0) if row.any() else n[0] * 0 for row in into])
     return torch.cat([n, x_dst.double()], 1) @ conv.W.weight.double().T + conv.W.bias.double()

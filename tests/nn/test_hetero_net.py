@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import random
 
 import pytest
 import torch
@@ -410,3 +411,29 @@ def test_a_mistaken_input_is_named(call, message):
     net, data = prepare()
     with pytest.raises(ValueError, match=message):
         call(net, data.x_dict, data.edge_index_dict)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_schemas(seed, hooked):
+    rng, data = random.Random(seed), HeteroData()
+    for kind in "abcd":
+        data[kind].x = torch.randn(rng.choice([0, 1, 9, 9]), rng.choice([1, 5, 60])).double()
+    for name in "pqrst":
+        src, dst = rng.choices("abcd", k=2)
+        sizes = data[src].num_nodes, data[dst].num_nodes
+        count = rng.choice([0, 2, 20]) if all(sizes) else 0
+        data[src, name, dst].edge_index = torch.stack(
+            [torch.randint(n or 1, (count,)) for n in sizes]
+        )
+        data[src, name, dst].edge_attr = torch.randn(count, 2).double() if seed % 2 else None
+    options = {"aggr": rng.choice(["mean", "mean", "sum", "max", "min"]), "residual": True}
+    net = HeteroSAGENet(data.metadata(), -1, 4, 3, 2, edge_dim=2 if seed % 2 else None, **options)
+    if hooked:
+        net.convs[2][data.edge_types[0]].register_forward_hook(lambda *_: None)
+    kind = data.edge_types[0][2]
+    out = shaken(net).double().inference(data, node_types=[kind], chunk_size=4)
+    expected = {kind: dense_net(net, data)[kind]}
+    assert_close(out, expected)
+    assert_close(apply(net, data, node_types=[kind]), expected)
+    seeds = [0] if data[kind].num_nodes else []
+    assert_close(apply(net, full_batch(data, {kind: seeds}, 3))[kind], expected[kind][seeds])
