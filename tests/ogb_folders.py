@@ -12,6 +12,7 @@ LAYOUTS = {
     "ogbn-arxiv": ("arxiv", "time", "nodeproppred"),
     "ogbn-products": ("products", "sales_ranking", "nodeproppred"),
     "ogbl-collab": ("collab", "time", "linkproppred"),
+    "ogbl-ddi": ("ddi", "target", "linkproppred"),
     "ogbl-citation2": ("citation-v2", "time", "linkproppred"),
 }
 
@@ -76,6 +77,11 @@ def write_ogb_folder(root, name, num_nodes=200, seed=0, scramble_test=False):
         arrays["weight"] = split["train"]["weight"]
         write_table(raw / "edge_weight.csv.gz", arrays["weight"])
         write_table(raw / "edge_year.csv.gz", split["train"]["year"])
+    if name == "ogbl-ddi":
+        split = {"train": {"edge": edges}} | {
+            part: {"edge": edge, "edge_neg": rng.integers(n, size=(500, 2))}
+            for part, edge in (("valid", valid), ("test", test))
+        }
     if name == "ogbl-citation2":
         split = {
             part: {"source_node": edge[:, 0].copy(), "target_node": edge[:, 1].copy()}
@@ -90,7 +96,8 @@ def write_ogb_folder(root, name, num_nodes=200, seed=0, scramble_test=False):
             _save_as_numpy_1(values, split_folder / f"{part}.pt")
 
     write_table(raw / "edge.csv.gz", edges)
-    write_table(raw / "node-feat.csv.gz", x)
+    if name != "ogbl-ddi":
+        write_table(raw / "node-feat.csv.gz", x)
     write_table(raw / "num-node-list.csv.gz", [n])
     write_table(raw / "num-edge-list.csv.gz", [len(edges)])
     (folder / "RELEASE_v1.txt").write_text(f"# Release note for {name}\n")

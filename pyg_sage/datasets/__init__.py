@@ -2,6 +2,7 @@
 
 from pyg_sage.datasets.cora import CLASS_NAMES, cora, paper_ids
 from pyg_sage.datasets.facebook import facebook
+from pyg_sage.datasets.gowalla import gowalla
 from pyg_sage.datasets.links import LinkData, Pairs, two_sided
 from pyg_sage.datasets.minesweeper import minesweeper
 from pyg_sage.datasets.ogb import ogb_evaluator, ogb_links, ogb_nodes, ogb_version
@@ -16,6 +17,7 @@ __all__ = [
     "Pairs",
     "cora",
     "facebook",
+    "gowalla",
     "minesweeper",
     "ogb_evaluator",
     "ogb_links",

@@ -29,7 +29,14 @@ def classify(source: Source, settings: Settings, runs: int, execution: Execution
 
 def predict_links(source: Source, settings: Settings, runs: int, execution: Execution) -> Report:
     """Link prediction, on a source that loads `LinkData`."""
-    return train_links(source.load, settings, runs=runs, metric=source.metric, execution=execution)
+    return train_links(
+        source.load,
+        settings,
+        runs=runs,
+        metric=source.metric,
+        refit=source.refit,
+        execution=execution,
+    )
 
 
 def embed_and_probe(source: Source, settings: Settings, runs: int, execution: Execution) -> Report:
@@ -42,6 +49,7 @@ def embed_and_probe(source: Source, settings: Settings, runs: int, execution: Ex
         valid, test = linear_probe(model.embed(data), Labels.of(data, data.num_nodes, record.seed))
         record.valid = {"accuracy": valid, "held_out_edge_roc_auc": record.valid[report.metric]}
         record.test = {"accuracy": test}
+        record.baselines = {}  # They predict links.
     report.metric = "accuracy"
     return report
 

@@ -45,6 +45,7 @@ class Source:
     load: Callable[[int], Any]  #: From a run's seed to its `Data` or `LinkData`.
     class_names: tuple[str, ...] | None = None
     metric: str | Metric | None = None
+    refit: bool = False  #: Whether the validation pairs may be trained on in the end.
 
 
 def cora_source(flags: CoraFlags) -> Source:

@@ -14,6 +14,7 @@ METRICS = {
     "ogbn-arxiv": "accuracy",
     "ogbn-products": "accuracy",
     "ogbl-collab": "hits@50",
+    "ogbl-ddi": "hits@20",
     "ogbl-citation2": "mrr",
 }
 SMALL = ["--hidden", "16", "--device", "cpu", "--no-progress"]
@@ -37,7 +38,7 @@ def test_scrambled_test_data_gives_the_same_weights(name, tmp_path, capsys):
     assert found["leaderboard_row"] in printed and f"ogb {found['ogb_version']}" in printed
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", [name for name in METRICS if name != "ogbl-ddi"])
 def test_synthetic_graphs_are_called_synthetic(name, tmp_path, capsys):
     flags = ["--synthetic", "--scale=0.0005", "--epochs=1", "--runs=1", "--max-steps=3"]
     run_script(name.replace("-", "_"), *SMALL, *flags, "--root", tmp_path, "--json", tmp_path / "j")

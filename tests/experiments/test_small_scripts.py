@@ -9,6 +9,7 @@ import pytest
 from pyg_sage.datasets import cora
 from pyg_sage.training import load_model
 from tests.commands import run_script
+from tests.graphs import tastes
 
 QUICK = ["--device", "cpu", "--no-progress"]
 
@@ -59,7 +60,7 @@ def test_the_public_split_offline_says_which_files_to_put_where(tmp_path):
     assert str(tmp_path / "Cora" / "raw") in str(stop.value)
 
 
-@pytest.mark.parametrize("recipe", ["best", "basic"])
+@pytest.mark.parametrize("recipe", ["best", "links", "basic"])
 def test_cora_without_labels(tmp_path, recipe):
     flags = ["--recipe", recipe, "--epochs", 6, "--hidden", 64, "--embeddings", tmp_path / "z.npy"]
     found = results(tmp_path, "cora_unsupervised", *flags)
@@ -84,6 +85,19 @@ def test_cora_links(tmp_path):
 )
 def test_real_data(tmp_path, name, epochs, floor):
     assert results(tmp_path, name, "--epochs", epochs)["valid_mean"] > floor
+
+
+def test_gowalla_reads_lightgcns_files(tmp_path):
+    (tmp_path / "gowalla").mkdir()
+    rows = tastes()[1].view(200, 12).tolist()
+    for name, part in ("train", slice(0, 9)), ("test", slice(9, 12)):
+        lines = (" ".join(map(str, [user, *row[part]])) for user, row in enumerate(rows))
+        (tmp_path / f"gowalla/{name}.txt").write_text("\n".join(lines) + "\n")
+    flags = ["--root", tmp_path, "--hidden", 16, "--epochs", 20, "--temperature", 0.4]
+    found = results(tmp_path, "gowalla", *flags)
+    assert found["metric"] == "recall@20" and found["runs"][0]["refit"]
+    assert "600 held-out pairs" in found["parts"]
+    assert found["test_mean"] > found["baselines"]["popularity"]["test"][0] + 0.2
 
 
 def test_the_search_keeps_what_helps_and_shows_no_test_score(capsys):
