@@ -5,6 +5,26 @@ from pyg_sage.training import Settings
 
 RECIPES = {
     "best": Settings(
+        fanouts=(-1, -1, -1, -1),
+        hidden=512,
+        project=False,
+        root_scale=0.0,
+        self_loops=True,
+        degree_norm=True,
+        aggr="sum",
+        act="none",
+        dropout=0.0,
+        input_dropout=0.5,
+        scaling="rows",
+        loss="cca",
+        edge_dropout=0.4,
+        decorrelation=5e-4,
+        epochs=30,
+        eval_every=30,
+        batch_size=4096,
+        lr=0.001,
+    ),
+    "links": Settings(
         fanouts=(5, 5),
         hidden=256,
         act="none",

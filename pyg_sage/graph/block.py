@@ -125,7 +125,12 @@ class Block:
 
     @classmethod
     def of(cls, edges: Any, edge_weight: Tensor | None, num_src: int, num_dst: int) -> "Block":
-        """From an `edge_index`, a sparse destination × source matrix or a `Graph`."""
+        """From an `edge_index`, a sparse destination × source matrix or a `Graph`.
+
+        A `Block` stays as it is, with its own weights and whatever it has cached.
+        """
+        if isinstance(edges, Block):
+            return edges
         sampled = carried_blocks(edges)
         if sampled is not None and sampled.size() == (num_src, num_dst):
             graph = sampled.graph(edges)

@@ -21,6 +21,8 @@ class Encoder(torch.nn.Module):
         id_dropout: The fraction of nodes whose id embedding a training step hides, which teaches
             the network to do without, as it must for a new node.
         input_dropout: The dropout rate of the features or, without any, of the id embeddings.
+        feature_scale: Multiplies the projection. All nodes share it, so it moves them far faster
+            than their own embeddings do.
     """
 
     def __init__(
@@ -30,9 +32,11 @@ class Encoder(torch.nn.Module):
         num_features: int,
         id_dropout: float = 0.0,
         input_dropout: float = 0.0,
+        feature_scale: float = 1.0,
     ) -> None:
         super().__init__()
         self.id_dropout, self.input_dropout = id_dropout, input_dropout
+        self.feature_scale = feature_scale
         self.table = self.projection = None
         if num_ids:
             start = torch.empty(num_ids, channels).normal_(0, _INITIAL_LENGTH / channels**0.5)
@@ -56,6 +60,6 @@ class Encoder(torch.nn.Module):
         if self.projection is None:
             assert ids is not None
             return ids
-        weight, bias = self.projection.weight, self.projection.bias
+        weight, bias = (self.feature_scale * part for part in self.projection.parameters())
         out = linear(x.to(weight.device, weight.dtype), weight, bias)
         return out if ids is None else out + ids

@@ -18,8 +18,18 @@ LINK_SETTINGS = (
     "decoder",
     "popularity",
     "user_power",
+    "edge_dropout",
+    "decorrelation",
 )
-_FRACTIONS = ("dropout", "input_dropout", "id_dropout", "averaging", "confidence")
+_OF_VIEWS = ("edge_dropout", "decorrelation")
+_NOT_READ_BY = {
+    "softmax": ("user_power", *_OF_VIEWS),
+    "bce": ("user_power", *_OF_VIEWS),
+    "multinomial": _OF_VIEWS,
+    "squared": ("user_power", "popularity", *_OF_VIEWS),
+    "cca": tuple(name for name in LINK_SETTINGS if name not in ("loss", *_OF_VIEWS)),
+}
+_FRACTIONS = ("dropout", "input_dropout", "id_dropout", "edge_dropout", "averaging", "confidence")
 _COUNTS = ("hidden", "epochs", "batch_size", "eval_every", "negatives")
 _POSITIVE = ("lr", "temperature", "sharpening")
 
@@ -56,6 +66,7 @@ class Settings:
         label_inputs: Whether other nodes' training labels are features. They tie it likewise.
         id_embeddings: Whether each node has a learned input, added to a projection of the features.
         id_dropout: The fraction of nodes whose id embedding a step hides, for new nodes' sake.
+        feature_scale: Multiplies the features' projection that is added to the id embeddings.
         epochs: The most passes over the training nodes or pairs.
         patience: Stop after this many epochs without a better validation score; 0 never stops.
         eval_every: Epochs between validations.
@@ -74,9 +85,12 @@ class Settings:
         decoder: Links: a pair's score is a dot product, one with learned weights, or an MLP.
         loss: Links: "softmax" and "bce" set each positive against negatives that are not edges.
             "multinomial" and "squared" set each source against all nodes, far more cheaply.
+            "cca" uses no pairs: it makes two noisy views of each node agree.
         popularity: Links: whether scores get back the degree that the negatives' draw took out.
         user_power: Links: the multinomial loss divides a pair's weight by its source's degree to
             this power.
+        edge_dropout: Links: the fraction of edges that each view of the "cca" loss drops.
+        decorrelation: Links: the weight in that loss of keeping the channels uncorrelated.
         temperature: Links: scores are divided by this in the loss.
         negatives: Links: negatives for each positive.
         shared_negatives: Links: whether a batch's positives share their negatives.
@@ -128,7 +142,7 @@ class Settings:
     confidence: float = 0.0
     smoothing: int = 0
 
-    loss: Literal["softmax", "bce", "multinomial", "squared"] = "softmax"
+    loss: Literal["softmax", "bce", "multinomial", "squared", "cca"] = "softmax"
     temperature: float = 0.2
     negatives: int = 256
     shared_negatives: bool = True
@@ -138,9 +152,12 @@ class Settings:
     decoder: Literal["dot", "distmult", "mlp"] = "dot"
     popularity: bool = False
     user_power: float = 0.0
+    edge_dropout: float = 0.0
+    decorrelation: float = 0.001
 
     id_embeddings: bool = False
     id_dropout: float = 0.0
+    feature_scale: float = 1.0
     project: bool = True
     degree_norm: bool = False
     message_passing: bool = True
@@ -174,18 +191,21 @@ class Settings:
             )
         if self.by_source and (self.decoder == "mlp" or not self.shared_negatives):
             raise ValueError(f"loss={self.loss!r} needs shared negatives, and takes no MLP decoder")
-        for name, applies, need in [
-            ("popularity", self.loss != "squared", "another loss than 'squared'"),
-            ("user_power", self.loss == "multinomial", "loss='multinomial'"),
-            ("id_dropout", self.id_embeddings, "id_embeddings"),
-        ]:
-            if getattr(self, name) and not applies:
-                raise ValueError(f"{name} needs {need}")
+        for name in () if self.id_embeddings else changed(self, ["id_dropout", "feature_scale"]):
+            raise ValueError(f"{name} needs id_embeddings")
+        for name in changed(self, _NOT_READ_BY[self.loss]):
+            raise ValueError(f"{name} would be ignored: loss={self.loss!r} does not read it")
 
     @property
     def by_source(self) -> bool:
         """Whether the loss scores each source once, however many positives it has."""
         return self.loss in ("multinomial", "squared")
+
+
+def stored_settings(values: dict[str, Any]) -> Settings:
+    """From a saved description. Format 1 may have True where a number belongs."""
+    flags = {name for name, kind in get_type_hints(Settings).items() if kind is bool}
+    return Settings(**{k: 1 if v is True and k not in flags else v for k, v in values.items()})
 
 
 def changed(settings: Settings, names: Iterable[str]) -> list[str]:

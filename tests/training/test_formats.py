@@ -56,3 +56,11 @@ def test_a_checkpoint_keeps_the_shape_and_the_settings_that_it_began_with(tmp_pa
         "run 0 try 1", problem, settings, problem.metrics(metric), Record(0, metric)
     )
     assert_close(model.predict(data), load_model(FOLDER / "model").predict(data))
+
+
+def test_a_released_model_may_have_true_for_a_number(tmp_path):
+    shutil.copytree(FOLDER / "model", tmp_path / "model")
+    description = json.loads((FOLDER / "model/model.json").read_text())
+    description["settings"]["consistency"] = True
+    (tmp_path / "model/model.json").write_text(json.dumps(description))
+    assert load_model(tmp_path / "model").settings.consistency == 1

@@ -27,7 +27,13 @@ def two_cliques(size=10):
 
 @pytest.mark.parametrize(
     "settings",
-    [SMALL, BCE, replace(SMALL, walk_length=4), replace(BCE, negatives=3, degree_power=0.0)],
+    [
+        SMALL,
+        BCE,
+        replace(SMALL, walk_length=4),
+        Settings(hidden=16, epochs=10, dropout=0.0, loss="cca", edge_dropout=0.3),
+        replace(BCE, negatives=3, degree_power=0.0),
+    ],
 )
 def test_embeddings_support_a_probe(settings):
     data = communities()

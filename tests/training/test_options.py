@@ -33,6 +33,7 @@ BASES = {"nodes": replace(TINY, consistency=1.0), "links": replace(TINY, epochs=
 BASES["recommender"] = replace(
     BASES["links"], loss="multinomial", id_embeddings=True, project=False
 )
+BASES["views"] = replace(TINY, loss="cca")
 BASES["ids"] = replace(TINY, id_embeddings=True)
 CHANGES = {
     "nodes": {
@@ -97,9 +98,10 @@ CHANGES = {
         "exclude": "none",
         "weight_decay": 0.5,
     },
-    "ids": {"id_dropout": 0.5, "averaging": 0.5},
+    "views": {"edge_dropout": 0.5, "decorrelation": 1.0},
+    "ids": {"id_dropout": 0.5, "feature_scale": 0.1, "averaging": 0.5},
 }
-TRAIN = {"nodes": train_nodes, "links": train_links, "recommender": train_links, "ids": train_nodes}
+TRAIN = dict.fromkeys(BASES, train_links) | {"nodes": train_nodes, "ids": train_nodes}
 
 
 def weighted_and_directed():

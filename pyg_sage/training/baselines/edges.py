@@ -20,7 +20,7 @@ def edge_baselines(
     from sklearn import ensemble  # It takes a second to import.
 
     def columns(known: Tensor, asked: Tensor) -> Tensor:
-        summaries = labels.summaries(known, num_nodes, recent=False)
+        summaries = labels.summaries(known, num_nodes, plain=True)
         return torch.cat([summaries[end] for end in labels.pairs[:, asked]], 1)
 
     target, numbers = labels.target, isinstance(labels.target, Numbers)

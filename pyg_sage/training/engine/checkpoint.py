@@ -138,7 +138,7 @@ def unfinished_run(folder: Path) -> str | None:
 
 def differences(saved: dict[str, Any], owner: dict[str, Any]) -> list[str]:
     """How a saved run differs. A setting that it did not know of counts as having its default."""
-    saved, owner = json.loads(json.dumps([asdict(Settings()) | saved, owner]))
+    saved, owner = json.loads(json.dumps([asdict(Settings()) | run for run in (saved, owner)]))
     return [
         f"its {name} is {value!r}, not {owner.get(name)!r}"
         for name, value in saved.items()

@@ -14,7 +14,7 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.problems import Problem
 from pyg_sage.training.report import Record, Report
-from pyg_sage.training.settings import Execution, Settings
+from pyg_sage.training.settings import Execution, Settings, stored_settings
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Runner:
             return None
         known = {field.name: owner[field.name] for field in fields(Settings) if field.name in owner}
         with opening(path):
-            return Settings(**known), str(owner["metric"])
+            return stored_settings(known), str(owner["metric"])
 
     def run(
         self,

@@ -73,7 +73,7 @@ class Model(torch.nn.Module):
             )
         self.encoder = None
         if s.id_embeddings or not s.project:
-            rates = s.id_dropout, s.input_dropout
+            rates = s.id_dropout, s.input_dropout, s.feature_scale
             self.encoder = Encoder(s.hidden, nodes * s.id_embeddings, width, *rates)
         self.net = _network(s, None if self.encoder else width, outputs)
         self.decoder = _decoder(s, shape)

@@ -12,7 +12,7 @@ from pyg_sage import files
 from pyg_sage.files import PathLike, checksum
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.settings import Settings
+from pyg_sage.training.settings import stored_settings
 
 #: A field added to `Settings` or `Shape` must default to what models did without it. Any other
 #: change raises the version, and adds a migration to `load_model`.
@@ -111,7 +111,7 @@ def _read(folder: Path) -> Model:
     for name, expected in description.get("files", {}).items():
         if not (folder / name).is_file() or checksum(folder / name) != expected:
             raise ValueError(f"{name} is missing, or does not match its checksum")
-    settings = Settings(**description["settings"])
+    settings = stored_settings(description["settings"])
     shape = Shape(**description["shape"] | {"graphs": tuple(description["shape"]["graphs"])})
     weights = load_file(folder / _WEIGHTS)
     if len(settings.fanouts) > len(weights):

@@ -27,6 +27,7 @@ from pyg_sage.training.tasks.held_out import sealed
 from pyg_sage.training.tasks.link_scores import HeldOut
 from pyg_sage.training.tasks.links import LinkTask
 from pyg_sage.training.tasks.task import Task
+from pyg_sage.training.tasks.views import ViewTask
 from pyg_sage.training.world import World
 
 _FEW_CANDIDATES = 100  # Recall@20 among so few is near 1 whatever the order.
@@ -137,6 +138,8 @@ class LinkProblem(Problem):
     ) -> Task:
         model = new_model(settings, shape, self.graph)
         inputs = model.inputs(self.graph)
+        if settings.loss == "cca":
+            return ViewTask(model, inputs, self.held_out, metrics, world)
         return LinkTask(model, inputs, self.links.train, self.held_out, metrics, world)
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:

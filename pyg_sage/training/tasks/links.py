@@ -1,10 +1,12 @@
 """Learning without labels: the decoder tells linked pairs from others by their embeddings."""
 
 import copy
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.sampler import NegativeSampling
@@ -15,9 +17,9 @@ from pyg_sage.graph.pair_keys import distinct, pack, unpack
 from pyg_sage.graph.sides import across, user_first
 from pyg_sage.graph.transforms import without_edges
 from pyg_sage.nn import link_bce_loss, link_softmax_loss
-from pyg_sage.nn.aggregate import neighbor_sum
 from pyg_sage.nn.decoders import Decoder, DotDecoder
-from pyg_sage.nn.source_losses import Sources, multinomial_loss, squared_loss
+from pyg_sage.nn.ranking import neighbors
+from pyg_sage.nn.source_losses import multinomial_loss, squared_loss
 from pyg_sage.sampling import LinkNeighborLoader, random_walk_pairs
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
@@ -27,6 +29,7 @@ from pyg_sage.training.tasks.task import Part, Task
 from pyg_sage.training.world import World
 
 _MIN_STEPS = 8  # A step hides its pairs and their reverses: a quarter of the edges at most.
+_GROUP = 256  # Sources that share negatives in a step on the whole graph.
 _SAMPLING_COST = 3  # Of an edge in a sampled batch, against one in the whole graph.
 
 
@@ -83,6 +86,7 @@ class LinkTask(Task):
         seeds = 2 * self.batch_size + s.negatives * (1 if s.shared_negatives else self.batch_size)
         at_hand = self.data.adjacency.ptr.device.type == world.device.type
         self.whole = at_hand and whole_graph_is_cheaper(s, self.data.adjacency, seeds)
+        self._by_rows = self.whole and s.by_source and s.exclude == "none"
         if self.whole:
             self.loader_options["num_neighbors"] = []
         if not (s.walk_length or (self.whole and s.by_source)):
@@ -141,6 +145,19 @@ class LinkTask(Task):
             else:
                 yield self._grouped(self.sample(items, weight))
 
+    def shuffled(self, count: int, visited: int, order: torch.Generator) -> Tensor:
+        """Where a source costs the same with one pair as with all, its pairs stay together."""
+        if not self._by_rows:
+            return super().shuffled(count, visited, order)
+        assert self.pairs is not None
+        degree = self.pairs[0].bincount()
+        rows = Graph(F.pad(degree.cumsum(0), (1, 0)), torch.arange(count), count)
+        return neighbors(rows, torch.randperm(len(degree), generator=order))[1][:visited]
+
+    @cached_property
+    def _all_edges(self) -> Data:
+        return _as_batch(self.data)
+
     @cached_property
     def _all_pairs(self) -> Data:
         """This process's part of a step that takes every pair, which is the same each time."""
@@ -148,15 +165,15 @@ class LinkTask(Task):
         return self._whole_graph(items, len(items) * self.world.size / self.num_items)
 
     def _whole_graph(self, items: Tensor, loss_weight: float) -> Data:
-        """The graph as a batch, without negatives. Its rows are the nodes, so it has no `n_id`."""
+        """A step on those pairs, without its negatives."""
         assert self.pairs is not None
-        data, exclude = self.data, self.settings.exclude
-        pairs = self.pairs[:, items].to(self.world.device).long()
-        if exclude != "none":
+        pairs, exclude = self.pairs[:, items].to(self.world.device).long(), self.settings.exclude
+        if exclude == "none":
+            batch = copy.copy(self._all_edges)
+        else:
             hidden = pairs if exclude == "self" else torch.cat([pairs, pairs.flip(0)], 1)
-            data = without_edges(data, hidden)
-        batch = Data(x=data.x, edge_index=data.adjacency.edge_index(), loss_weight=loss_weight)
-        batch.edge_weight = data.get("edge_weight")
+            batch = _as_batch(without_edges(self.data, hidden))
+        batch.loss_weight = loss_weight
         batch.src_index, batch.dst_pos_index = pairs
         return self._grouped(batch)
 
@@ -168,12 +185,12 @@ class LinkTask(Task):
         elif count >= len(self._candidates[0]):
             batch.dst_neg_index, batch.neg_chance = (t.to(device) for t in self._candidates)
         else:
-            nodes, chance = self._candidates
+            (nodes, chance), groups = self._candidates, math.ceil(len(batch.sources) / _GROUP)
             # Evenly spaced draws from one random start vary less than independent ones.
-            spots = (torch.arange(count) + torch.rand(())).double() / count
-            order = torch.randperm(len(nodes))
-            drawn = torch.searchsorted(chance[order].double().cumsum(0)[:-1], spots)
-            batch.dst_neg_index = nodes[order[drawn]].to(device)
+            spots = (torch.arange(groups * count).double() + torch.rand(())) / (groups * count)
+            drawn = torch.searchsorted(chance.double().cumsum(0)[:-1], spots)
+            drawn = drawn[torch.randperm(len(drawn))].view(groups, count)
+            batch.dst_neg_index = nodes[drawn].to(device)
         return batch
 
     @cached_property
@@ -209,22 +226,26 @@ class LinkTask(Task):
         return loss(src, pos, neg, s.temperature, batch.neg_mask, decoder) * batch.loss_weight
 
     def _source_loss(self, batch: Data, out: Tensor, decoder: DotDecoder) -> Tensor:
-        s, rows, negatives = self.settings, batch.sources, batch.dst_neg_index.flatten()
+        s, rows, negatives = self.settings, batch.sources, torch.atleast_2d(batch.dst_neg_index)
         if not batch.blocks:
             graph = Graph.from_edges(batch.positive_index, len(out), len(rows))
             batch.blocks["positives"] = Block(graph)
         block = batch.blocks["positives"]
-        own, against = out.index_select(0, torch.cat([rows, negatives])).split(
-            [len(rows), len(negatives)]
-        )
-        query, count = decoder.query(own) / s.temperature, block.graph.ptr.diff().float()
-        sources = Sources(query, neighbor_sum(out, block, None), count)
         degree = self._out_degree[batch.n_id[rows] if "n_id" in batch else rows]
-        chance = batch.get("neg_chance", out.new_full(negatives.shape, 1 / len(negatives)))
+        chance = batch.get("neg_chance", out.new_full(negatives.shape[1:], 1 / negatives.size(1)))
         with torch.autocast(out.device.type, enabled=False):
+            scored = decoder.query(out.index_select(0, rows)) / s.temperature, out, block, negatives
             if s.loss == "multinomial":
-                return multinomial_loss(sources, against, chance, degree**-s.user_power)
-            return squared_loss(sources, against, chance * len(self._candidates[0]), count / degree)
+                return multinomial_loss(*scored, chance, degree.float() ** -s.user_power)
+            nodes = chance * len(self._candidates[0])
+            return squared_loss(*scored, nodes, block.graph.ptr.diff() / degree)
 
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
         return self.held_out[part].scores(self.model.scorer(out, self.links), self.metrics)
+
+
+def _as_batch(data: CompressedData) -> Data:
+    """The whole graph. Its rows are the nodes, so it has no `n_id`."""
+    graph, weight = data.adjacency, data.get("edge_weight")
+    block = Block(Graph(graph.ptr, graph.src, graph.num_src), weight)
+    return Data(x=data.x, edge_index=graph.edge_index(), edge_weight=weight, block=block)

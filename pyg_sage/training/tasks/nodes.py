@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData, sparse
+from pyg_sage.nn import SAGENet
 from pyg_sage.nn.decoders import Decoder
 from pyg_sage.sampling import NeighborLoader
 from pyg_sage.training.metrics import Metric
@@ -67,7 +68,7 @@ class NodeTask(Task):
         pool, count = self.unlabelled, math.ceil(self.settings.unlabelled_batch / self.world.size)
         return pool if count >= len(pool) else pool[torch.randint(len(pool), (count,))]
 
-    def forward(self, net: torch.nn.Module, batch: Data, encode: Encode = None) -> Tensor:
+    def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
         if self.settings.label_inputs:
             self._hide_labels(batch)
         return super().forward(net, batch, encode)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -17,7 +18,8 @@ from pyg_sage.training.model.targets import Classes, Numbers, Target
 
 _MAX_CLASSES = 1000
 _PRIOR_PAIRS = 2  # A node's mean label is taken as if it had this many more, of the usual kind.
-_HALF_LIFE = 0.02  # In the recent summaries, as a fraction of the training pairs.
+_HALF_LIVES = (0.01, 0.1)  # Of the recent summaries, as fractions of the training pairs.
+_TAIL = 0.15
 _FOLDS = 5
 
 
@@ -77,18 +79,34 @@ class PairLabels:
         start = int(torch.searchsorted(group, group[at]))
         return train[:start], train[start : start + self.fold_size]
 
-    def summaries(self, known: Tensor, num_nodes: int, recent: bool = True) -> Tensor:
+    @cached_property
+    def _encoded(self) -> Tensor:
+        """The labels as columns whose training mean is 0. Numbers also mark their two tails."""
+        y = self.target.encode(self.y.index_fill(0, self._unused, self.y[self.train[0]]))
+        if isinstance(self.target, Numbers):
+            low, high = np.quantile(y[self.train].numpy(), [_TAIL, 1 - _TAIL])
+            y = torch.column_stack([y, 2 * (y < low), 2 * (y > high)])
+        return y - y[self.train].mean(0)
+
+    @cached_property
+    def _unused(self) -> Tensor:
+        """The pairs that are never known, and whose labels may be anything."""
+        used = torch.zeros(len(self.y), dtype=torch.bool)
+        used[self.train] = used[self.valid] = True
+        return (~used).nonzero()[:, 0]
+
+    def summaries(self, known: Tensor, num_nodes: int, plain: bool = False) -> Tensor:
         """Each node's count and mean label of the `known` pairs, as source and as destination.
 
-        With times, the same again with more weight on the `recent` pairs. No pairs give zeros.
+        Unless `plain`, also how often a number is in a tail and, with times, all that again with
+        more weight on recent pairs. A node without pairs gets zeros.
         """
-        y, columns = self.target.encode(self.y[known]), []
-        y = y - self.target.encode(self.y[self.train]).mean(0)
+        y, columns = self._encoded[known, : self.target.width if plain else None], []
         values, weights = torch.column_stack([torch.ones(len(y)), y]), [torch.ones(len(y))]
-        if self.time is not None and recent:
+        if self.time is not None and not plain:
             group = self.group[known]
-            later = len(known) - torch.searchsorted(group, group, right=True)
-            weights.append(0.5 ** (later / (_HALF_LIFE * len(self.train))))
+            later = (len(known) - torch.searchsorted(group, group, right=True)) / len(self.train)
+            weights += [0.5 ** (later / half_life) for half_life in _HALF_LIVES]
         for weight in weights:
             for end in self.pairs[:, known]:
                 sums = values.new_zeros(num_nodes, values.size(1))

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
+from pyg_sage.nn import SAGENet
+from pyg_sage.nn.conv import can_bypass
 from pyg_sage.nn.decoders import Decoder
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from pyg_sage.training import placement
@@ -88,11 +90,20 @@ class Task(ABC):
         batch.edge_weight, batch.loss_weight = weight, loss_weight
         return batch
 
-    def forward(self, net: torch.nn.Module, batch: Data, encode: Encode = None) -> Tensor:
+    def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
         """The seeds' outputs, or every node's if the batch is the whole graph."""
         counts = batch.get("num_sampled_nodes"), batch.get("num_sampled_edges")
         x = batch.x if encode is None else encode(batch.x)
-        return net(x, batch.edge_index, batch.get("edge_weight"), *counts).float()
+        edges = batch.edge_index
+        if "block" in batch and all(map(can_bypass, net.convs)):
+            edges = batch.block
+        return net(x, edges, batch.get("edge_weight"), *counts).float()
+
+    def shuffled(self, count: int, visited: int, order: torch.Generator) -> Tensor:
+        """Up to `visited` of `range(count)`, in an epoch's order."""
+        if visited * _SHUFFLE_UP_TO < count:
+            return torch.randint(count, (visited,), generator=order)
+        return torch.randperm(count, generator=order)[:visited]
 
     def shard_batches(self, count: int, order: torch.Generator) -> Iterator[tuple[Tensor, float]]:
         """Shuffles `range(count)` into steps of even size, and splits each among the processes.
@@ -101,11 +112,6 @@ class Task(ABC):
         without any borrows one at weight 0, so that all take the same number of steps.
         """
         steps = steps_an_epoch(self.settings, count, self.batch_size)
-        visited = steps * self.batch_size
-        if visited * _SHUFFLE_UP_TO < count:
-            items = torch.randint(count, (visited,), generator=order)
-        else:
-            items = torch.randperm(count, generator=order)[:visited]
-        for step in items.tensor_split(steps):
+        for step in self.shuffled(count, steps * self.batch_size, order).tensor_split(steps):
             mine = step[self.world.rows(len(step))]
             yield mine if len(mine) else step[:1], len(mine) * self.world.size / len(step)
