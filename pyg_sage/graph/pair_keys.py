@@ -43,8 +43,8 @@ def contains(ascending: Keys, keys: Keys) -> NDArray[np.bool_]:
     # A table of hashes rules out most keys for one memory access, where a search takes twenty.
     bits = (8 * len(ascending) + 1).bit_length()
     table = np.zeros(1 << bits, bool)
-    table[_hash(ascending, bits)] = True
-    found = table[_hash(keys, bits)]
+    table[hashes(ascending, bits)] = True
+    found = table[hashes(keys, bits)]
     likely = keys[found]
     found[found] = ascending.take(ascending.searchsorted(likely), mode="clip") == likely
     return found
@@ -71,7 +71,8 @@ def unlinked_pairs(
     return np.stack([low, place - row_start[low] + low + 1])[:, rng.permutation(count)]
 
 
-def _hash(keys: Keys, bits: int) -> NDArray[np.int64]:
+def hashes(keys: Keys, bits: int) -> NDArray[np.int64]:
+    """A hash of that many bits for each key."""
     mixed = keys.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed >>= np.uint64(64 - bits)
     return mixed.view(np.int64)

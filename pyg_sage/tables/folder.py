@@ -5,9 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from pyg_sage.files import DAMAGE, PathLike, one_line
+from pyg_sage.graph.pair_keys import contains, hashes, pack
 from pyg_sage.tables.building.schema import Schema, has_type
 from pyg_sage.tables.errors import TableError
 from pyg_sage.tables.io.layout import Hints
@@ -18,6 +21,8 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.saved import check_destination, load_model, write_model
 
 IDS_FILE = "ids.parquet"
+
+_SAMPLED_EDGES, _HASH_BITS, _MOST = 256, 48, 0.75
 
 
 @dataclass(frozen=True)
@@ -130,3 +135,19 @@ def check_folder(folder: PathLike, force: bool) -> None:
 def add_graph(model: Model, fingerprint: str) -> None:
     """Lets a model's per-node state serve one more graph: the one before links were held out."""
     model.shape = replace(model.shape, graphs=tuple(sorted({*model.shape.graphs, fingerprint})))
+
+
+def remember_edges(model: Model, edges: Tensor) -> None:
+    """Keeps the hashes of a sample of the training edges, by which `has_grown_from` knows them."""
+    found = hashes(pack(*edges.numpy()), _HASH_BITS)
+    count = min(_SAMPLED_EDGES, len(found))
+    model.extra["edges"] = np.partition(found, count - 1)[:count].tolist()
+
+
+def has_grown_from(model: Model, edges: Tensor) -> bool:
+    """Whether most training edges are among these, which ids that merely coincide would not do."""
+    sample = model.extra.get("edges")
+    if not isinstance(sample, list) or len(sample) < _SAMPLED_EDGES:
+        return False
+    found = hashes(pack(*edges.numpy()), _HASH_BITS)
+    return len(np.unique(found[contains(np.sort(sample), found)])) >= _MOST * len(sample)

@@ -15,7 +15,7 @@ from pyg_sage.graph import Graph
 from pyg_sage.graph.sides import MIN_SIDE
 from pyg_sage.tables.building.loading import TableGraph, read_graph
 from pyg_sage.tables.errors import OptionError, TableError, show, show_all
-from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder
+from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder, remember_edges
 from pyg_sage.tables.io.writing import check_place, write_table
 from pyg_sage.tables.options import Declaration, Run
 from pyg_sage.tables.values import TEXT
@@ -46,6 +46,8 @@ def train(declared: Declaration, run: Run, demo: bool) -> TableModel:
     if report.model.shape.num_nodes:
         model.ids = graph.ids.cast(TEXT)
         add_graph(report.model, fingerprint(Graph.of(graph.data)))
+    if report.settings.id_embeddings:
+        remember_edges(report.model, graph.data.edge_index)
 
     def add_files(folder: Path) -> None:
         from pyg_sage.training.plots import write_plots  # matplotlib is slow to import.

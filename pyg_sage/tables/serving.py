@@ -14,7 +14,7 @@ from pyg_sage.files import PathLike
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.tables.building.loading import apply_schema
 from pyg_sage.tables.errors import OptionError, TableError, show
-from pyg_sage.tables.folder import IDS_FILE, TableModel
+from pyg_sage.tables.folder import IDS_FILE, TableModel, has_grown_from
 from pyg_sage.tables.io.writing import check_file, check_place, write_table
 from pyg_sage.tables.options import Declaration, Run, as_strings
 from pyg_sage.tables.values import TEXT, positions
@@ -58,8 +58,9 @@ class Request:
                 "one, or with node features"
             )
         edges = rows[graph.data.edge_index]
-        among_known = Graph.from_edges(edges[:, (edges >= 0).all(0)], size, size)
-        if same_ids or fingerprint(among_known) in self.model.shape.graphs:
+        edges = edges[:, (edges >= 0).all(0)]
+        same_ids = same_ids or has_grown_from(self.model, edges)
+        if same_ids or fingerprint(Graph.from_edges(edges, size, size)) in self.model.shape.graphs:
             if unseen:
                 graph.notes.append(f"{len(unseen):,} ids are new, and are served from their links")
             return rows

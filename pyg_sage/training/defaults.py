@@ -149,7 +149,7 @@ def _by_ids(data: CompressedData) -> Settings:
     inputs = Settings()
     if "x" in data:
         length = 1 if is_sparse(data.x) else data.x.size(1) ** 0.5
-        inputs = replace(_scaled(data), feature_scale=round(0.12 / length, 4))
+        inputs = replace(_scaled(data), id_embeddings=True, feature_scale=round(0.12 / length, 4))
     settings = replace(
         inputs,
         reverse_edges=not data.adjacency.edge_stats().symmetric,

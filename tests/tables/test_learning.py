@@ -5,6 +5,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pyg_sage import tables
 from pyg_sage.datasets import random_split, split_edges
+from pyg_sage.training import Execution, train_links
 from tests.tables.reading import read_graph
 
 
@@ -24,8 +25,12 @@ def test_links_are_scored_without_the_held_out_ones(graph, bare):
     links = split_edges(read_graph(graph[0]).data, 0.05, 0.05)
     a, b = torch.cat([links.test.pos, links.test.neg], 1)
     linked = torch.arange(len(a)) < links.test.pos.size(1)
-    z, degree = bare.model.embed(links.data), links.data.edge_index[0].bincount(minlength=90)
-    assert bare.scores.model["test"] == pytest.approx(roc_auc_score(linked, (z[a] * z[b]).sum(1)))
+    before_refit = train_links(
+        links, bare.model.settings, execution=Execution(progress=False)
+    ).model
+    scores = before_refit.score(links.data, torch.stack([a, b]))
+    degree = links.data.edge_index[0].bincount(minlength=90)
+    assert bare.scores.model["test"] == pytest.approx(roc_auc_score(linked, scores))
     assert bare.scores.baseline["test"] == pytest.approx(
         roc_auc_score(linked, degree[a] * degree[b])
     )

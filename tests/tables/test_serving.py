@@ -7,6 +7,7 @@ import pytest
 
 from pyg_sage import tables
 from pyg_sage.tables import TableError, serving
+from tests.graphs import tastes
 
 
 def by_id(frame):
@@ -106,3 +107,16 @@ def test_serving_does_without_the_training_loop():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "pyg_sage.training.model.model" in done.stdout.split()
     assert not {"pyg_sage.training.train", "pyg_sage.training.engine.loop"} & {*done.stdout.split()}
+
+
+def test_users_get_items_and_new_users_are_served():
+    user, item = tastes(users=60, items=40, each=6).tolist()
+    edges = pd.DataFrame({"user": [f"u{n}" for n in user], "item": [f"i{n}" for n in item]})
+    model = tables.train(edges[:-30], epochs=20, quiet=True)
+    assert model.scores.metric == "ndcg@20" and "a three-step walk" in str(model)
+    best = tables.recommend(model, edges, only=edges.user[-30:], top=1, quiet=True)
+    groups = [best[end].str[1:].astype(int) % 5 for end in ("source", "target")]
+    assert best.target.str.startswith("i").all() and (groups[0] == groups[1]).sum() >= 4
+    assert len(tables.recommend(model, edges[5:], only=["u9"], quiet=True)) == 10
+    with pytest.raises(tables.TableError, match="--same-ids"):
+        tables.recommend(model, edges.assign(user=edges.user[::-1].to_numpy()), quiet=True)
