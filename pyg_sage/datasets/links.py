@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import check_ids
+from pyg_sage.graph import check_ids, sparse
+from pyg_sage.graph.arrays import as_dates, as_numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +69,9 @@ def two_sided(
     Args:
         pairs: [2, E] user and item ids.
         num_users, num_items: By default the rows of the features, or else the largest id plus 1.
-        user_x, item_x: Dense features. Each side gets columns of its own in `x`.
-        edge_weight, edge_time: [E].
+        user_x, item_x: Features. Each side gets columns of its own in `x`, with zeros for the other
+            side. If either is a sparse tensor, so is `x`, and those zeros take no memory.
+        edge_weight, edge_time: [E]. Times may be dates. NumPy and pandas serve for any tensor.
 
     Returns:
         The graph with edges both ways, and `side`.
@@ -77,29 +80,52 @@ def two_sided(
         >>> two_sided(torch.tensor([[0, 1, 1], [0, 0, 1]])).side.tolist()
         [False, False, True, True]
     """
+    pairs = as_numbers(pairs, "pairs")
     _check("pairs", pairs)
     sizes, parts = [], []
     for name, ids, size, x in zip(
         ("user", "item"), pairs, (num_users, num_items), (user_x, item_x), strict=True
     ):
+        x = None if x is None else as_numbers(x, f"{name}_x")
         if size is None:
             size = len(x) if x is not None else int(ids.max()) + 1 if len(ids) else 0
         check_ids(ids, size, f"the {name}s of pairs")
         if x is not None and (x.dim() != 2 or len(x) != size):
             raise ValueError(f"{name}_x must have shape [{size}, F], not {list(x.shape)}")
         sizes.append(size)
-        parts.append(torch.empty(size, 0, device=pairs.device) if x is None else x.to_dense())
+        parts.append(torch.empty(size, 0, device=pairs.device) if x is None else x)
     edges = torch.stack([pairs[0], pairs[1] + sizes[0]]).long()
     data = Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=sum(sizes))
     data.side = torch.arange(sum(sizes), device=pairs.device) >= sizes[0]
     if user_x is not None or item_x is not None:
-        data.x = torch.block_diag(*parts)
-    for name, values in ("edge_weight", edge_weight), ("edge_time", edge_time):
-        if values is not None:
-            if values.shape != pairs.shape[1:]:
-                raise ValueError(f"{name} must have shape [{pairs.size(1)}], not {values.shape}")
-            data[name] = values.repeat(2)
+        data.x = _block_diagonal(*parts)
+    if edge_weight is not None:
+        data.edge_weight = _both_ways(as_numbers(edge_weight, "edge_weight"), pairs, "edge_weight")
+    if edge_time is not None:
+        dates = as_dates(edge_time)
+        times = as_numbers(edge_time, "edge_time") if dates is None else dates
+        data.edge_time = _both_ways(times, pairs, "edge_time")
     return data
+
+
+def _both_ways(values: Tensor | np.ndarray, pairs: Tensor, name: str) -> Tensor | np.ndarray:
+    if values.shape != pairs.shape[1:]:
+        raise ValueError(f"{name} must have shape [{pairs.size(1)}], not {list(values.shape)}")
+    return values.repeat(2) if isinstance(values, Tensor) else np.tile(values, 2)
+
+
+def _block_diagonal(first: Tensor, second: Tensor) -> Tensor:
+    if first.layout == second.layout == torch.strided:
+        return torch.block_diag(first, second)
+    (ptr, column, values), (ptr2, column2, values2) = (
+        sparse.parts(x.to_sparse_csr()) for x in (first, second)
+    )
+    return sparse.csr(
+        torch.cat([ptr.long(), ptr2[1:].long() + len(values)]),
+        torch.cat([column.long(), column2.long() + first.size(1)]),
+        torch.cat([values, values2]),
+        (len(first) + len(second), first.size(1) + second.size(1)),
+    )
 
 
 def _check(name: str, ids: Tensor | None) -> None:

@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.graph import Graph
+from pyg_sage.graph.arrays import as_dates, as_numbers
 from pyg_sage.graph.attributes import select_edges, take_apart
 from pyg_sage.graph.pair_keys import (
     Keys,
@@ -177,14 +178,12 @@ def _edge_time(graph: Graph, on_edges: dict[str, Any]) -> np.ndarray:
 
 
 def checked_times(time: Any, count: int, name: str) -> Tensor:
-    """Finite numbers, or NumPy's dates, as a vector on the CPU."""
-    if not isinstance(time, Tensor):
-        values = np.asarray(time)
-        if values.dtype.kind == "M":
-            values = np.where(np.isnat(values), np.nan, values.astype("M8[us]").astype(np.int64))
-        if values.dtype.kind not in "iuf":
-            raise ValueError(f"{name} must hold numbers or dates, not {values.dtype}")
-        time = torch.tensor(values)
+    """Finite numbers, or dates, as a vector on the CPU."""
+    if (dates := as_dates(time)) is not None:
+        time = np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
+    elif not isinstance(time, Tensor) and (dtype := np.asarray(time).dtype).kind not in "iuf":
+        raise ValueError(f"{name} must hold numbers or dates, not {dtype}")
+    time = as_numbers(time, name)
     if time.shape != (count,) or not time.isfinite().all():
         raise ValueError(f"{name} must hold {count} times, and none may be missing")
     return time.cpu()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_sage.graph.csr import CompressedData, Graph
 from pyg_sage.graph.pair_keys import contains, distinct, pack, unpack
+from pyg_sage.graph.sides import user_first
 
 
 def among(pairs: Tensor, others: Tensor) -> Tensor:
@@ -52,6 +53,8 @@ def with_pairs(data: CompressedData, pairs: Tensor) -> CompressedData:
         pairs = unpack(distinct(pack(*torch.cat([pairs, pairs.flip(0)], 1).cpu().numpy()))).to(
             edges
         )
+    elif "side" in data and data.side.to(edges.device)[edges[0]].all():  # All lead to users.
+        pairs = user_first(pairs, data.side).flip(0)
     if weight is not None:
         weight = torch.cat([weight, weight.median().expand(pairs.size(1))])
     return _with_edges(data, torch.cat([edges, pairs], 1), weight)

@@ -10,12 +10,14 @@ import torch
 from torch_geometric.data import Data
 
 from pyg_sage import NeighborLoader, SAGENet
+from pyg_sage.datasets import split_edges, two_sided
 from pyg_sage.training import (
     Execution,
     Settings,
     load_model,
     placement,
     save_model,
+    train_edges,
     train_links,
     train_nodes,
 )
@@ -23,8 +25,10 @@ from pyg_sage.training.engine import loop
 from pyg_sage.training.engine.precision import precision
 from pyg_sage.training.model.graphs import compress
 from tests.commands import torchrun
-from tests.graphs import communities, same_weights
+from tests.graphs import communities, same_weights, tastes
 from tests.sampling.graphs import assert_same_epoch, random_graph
+from tests.training.test_edges import SMALL, ratings
+from tests.training.test_recommending import LIGHT
 from tests.waits import count_waits
 
 CARD = torch.device("cuda", 0)
@@ -85,6 +89,65 @@ def test_links_score_as_on_the_cpu(home, changes):
     settings = replace(LINKS, **changes)
     ours, cpu = (train_links(graph(), settings, execution=e).valid[0] for e in (ON_CARD, ON_CPU))
     assert ours > cpu - 0.05
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("where", ["cpu", CARD])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"negatives": 64, "id_dropout": 0.2},
+        {"fanouts": (5, 5), "batch_size": 512, "averaging": 0.9},
+        {"loss": "softmax", "exclude": "reverse", "decoder": "mlp", "precision": "bf16"},
+        {"loss": "squared", "popularity": False, "decoder": "distmult", "batch_size": 512},
+    ],
+)
+def test_id_embeddings_recommend_as_on_the_cpu(home, where, changes, tmp_path):
+    data, settings = (
+        two_sided(tastes(), edge_weight=torch.rand(2400) + 1),
+        replace(LIGHT, **changes),
+    )
+    cpu = train_links(
+        split_edges(data, 0.2, 0.2, by="user"), settings, refit=True, execution=ON_CPU
+    )
+    moved = data.clone().to(where)
+    links = split_edges(moved, 0.2, 0.2, by="user")
+    ours = train_links(links, settings, refit=True, execution=ON_CARD)
+    assert ours.test[0] > cpu.test[0] - 0.1 and ours.baselines == cpu.baselines
+    save_model(ours.model, tmp_path / "model")
+    expected = load_model(tmp_path / "model").recommend(data, k=5)[1]
+    for model in ours.model, load_model(tmp_path / "model", CARD):
+        items, scores = model.recommend(moved, k=5)
+        assert items.device == scores.device == torch.device(where)
+        torch.testing.assert_close(scores.cpu(), expected, rtol=0, atol=1e-3)
+        pairs = torch.stack([torch.zeros_like(items[0]), items[0]])
+        torch.testing.assert_close(model.score(moved, pairs), scores[0], rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["multinomial", "squared"])
+def test_steps_on_the_whole_graph_have_the_cpus_losses(device, loss, monkeypatch):
+    data = two_sided(tastes(10, 10, each=4))
+    settings = replace(LIGHT, fanouts=(-1,), loss=loss, popularity=False, epochs=2, eval_every=1)
+    ours = train_links(data, settings, refit=False, execution=Execution(device, False))
+    monkeypatch.undo()
+    cpu = train_links(data, settings, refit=False, execution=ON_CPU)
+    for got, expected in zip(ours.best.history, cpu.best.history, strict=True):
+        assert got["loss"] == pytest.approx(expected["loss"], rel=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("where", ["cpu", CARD])
+@pytest.mark.parametrize("timed", [False, True])
+def test_labels_on_pairs_score_as_on_the_cpu(home, where, timed, tmp_path):
+    (data, pairs, y), settings = ratings(), replace(SMALL, id_embeddings=not timed)
+    data.edge_time = time = torch.arange(len(y)) if timed else None
+    cpu = train_edges(data, pairs, y, settings, time=time, execution=ON_CPU)
+    moved = data.clone().to(where), pairs.to(where)
+    ours = train_edges(*moved, y.to(where), settings, time=time, execution=ON_CARD)
+    assert ours.test[0] < 1.3 * cpu.test[0]
+    save_model(ours.model, tmp_path / "model")
+    expected = load_model(tmp_path / "model").score(data, pairs)
+    torch.testing.assert_close(ours.model.score(*moved).cpu(), expected, rtol=0, atol=1e-2)
 
 
 def test_two_steps_of_the_trainer_give_the_cpus_model(device, monkeypatch):

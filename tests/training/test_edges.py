@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -99,6 +101,8 @@ def test_history_stays_and_the_future_goes():
         ({"labels": torch.ones(300)}, "every training pair"),
         ({"labels": torch.ones(299)}, r"shape \[300\]"),
         ({"labels": torch.arange(300.0).log()}, "pair 0 is -inf"),
+        ({"labels": ["good", "bad"] * 150}, "labels must hold numbers"),
+        ({"settings": replace(SMALL, label_inputs=False)}, "set label_inputs"),
         ({"task": "ranking"}, "task must be"),
         ({"time": torch.zeros(300)}, "too much alike"),
         ({"split": (0.5, 0.1, 0.1)}, "add up to 1"),
@@ -119,3 +123,47 @@ def test_bad_arguments_are_named(change, message):
     data, pairs, y = ratings(300)
     with pytest.raises(ValueError, match=message):
         train_edges(data, **{"pairs": pairs, "labels": y, "settings": SMALL} | change)
+
+
+def edges_given_training(data, pairs, y, time=None, split=(0.7, 0.1, 0.2)):
+    problem = EdgeProblem(data, pairs, y, time, split, None, 0)
+    return problem.graph_given(problem.labels.train).adjacency.edge_index(), problem.labels
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_edges_that_are_the_extreme_ratings_are_hidden(sign):
+    pairs, y = torch.arange(2000).view(2, -1), torch.randn(1000)
+    data = Data(edge_index=pairs[:, sign * y > 0.5], num_nodes=2000)
+    edges, labels = edges_given_training(data, pairs, y)
+    assert set(edges[0].tolist()) == {i for i in labels.train.tolist() if sign * y[i] > 0.5}
+
+
+def test_a_recurring_pair_is_no_edge_by_its_later_label():
+    pairs, y = torch.arange(400).view(2, -1).repeat(1, 2), torch.randint(2, (400,))
+    split = range(200), range(200, 300), range(300, 400)
+    first, second = (
+        edges_given_training(
+            Data(edge_index=pairs[:, labels == 1], num_nodes=400), pairs, labels, range(400), split
+        )[0]
+        for labels in (y, torch.cat([y[:200], 1 - y[200:]]))
+    )
+    assert torch.equal(first, second)
+
+
+def test_early_pairs_in_no_part_leave_the_history():
+    data, pairs, y = ratings(400)
+    data.edge_time = time = torch.arange(400)
+    split = range(100, 300), range(300, 350), range(350, 400)
+    assert edges_given_training(data, pairs, y, time, split)[0].size(1) == 300
+    with pytest.raises(ValueError, match="both be dates"):
+        edges_given_training(data, pairs, y, np.arange(400).astype("M8[s]"))
+
+
+def test_pandas_columns_are_read_in_their_order():
+    data, pairs, y = ratings(300)
+    table = pd.DataFrame(pairs.t().numpy().astype("uint32"), index=range(400, 100, -1))
+    table["y"], table["day"] = y.numpy(), pd.date_range("2020", periods=300, tz="Asia/Tokyo")
+    settings, ends = replace(SMALL, epochs=1), table[[0, 1]].T
+    ours = train_edges(data, ends, table.y, settings, time=table.day, execution=QUIET).model
+    plain = train_edges(data, pairs, y, settings, time=torch.arange(300), execution=QUIET).model
+    assert_close(ours.score(data, ends), plain.score(data, pairs))

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -12,6 +14,7 @@ from torch_geometric.data import Data
 from pyg_sage.datasets import LinkData, Pairs, split_edges, two_sided
 from pyg_sage.training import Execution, Settings, load_model, save_model, train_links
 from pyg_sage.training.engine.loop import Learner
+from pyg_sage.training.problems import LinkProblem
 from pyg_sage.training.tasks import links as link_task
 from tests.graphs import communities, same_weights, tastes
 from tests.training.helpers import QUIET, task_for
@@ -213,6 +216,8 @@ def test_a_refit_trains_on_the_validation_pairs_and_never_on_the_test_pairs():
     expected = by_hand(all_scores(report.model, larger), dense(edges), dense(links.test.pos), 20)
     assert report.test[0] == pytest.approx(expected[0], abs=2e-3)
     assert report.baselines["popularity"]["test"] != chosen.baselines["popularity"]["test"]
+    for known in links.data, two_sided(tastes(), USERS, ITEMS):
+        assert_close(report.model.embed(known), report.model.embed(known, "same"))
 
     other = replace(links, test=Pairs(links.test.pos[:, :9]))
     assert same_weights(report.model, train_links(other, LIGHT, refit=True, execution=QUIET).model)
@@ -257,3 +262,83 @@ def test_wrong_sides_are_refused(side, message):
     data = split().data.clone().update({"side": side})
     with pytest.raises(ValueError, match=message):
         train_links(replace(split(), data=data), LIGHT, execution=QUIET)
+
+
+@pytest.mark.parametrize("kind", [np.array, pd.Series])
+def test_each_reverse_edge_has_its_pairs_weight_and_time(kind):
+    pairs, days = np.array([[0, 1, 2], [2, 0, 1]]), np.array([7, 3, 5]).astype("M8[D]")
+    data = two_sided(pairs, item_x=np.eye(3), edge_weight=kind([1.0, 2, 3]), edge_time=kind(days))
+    assert data.edge_weight.tolist() == [1, 2, 3, 1, 2, 3]
+    links = split_edges(data, 0.3, 0.0, by="time")
+    assert links.valid.pos.tolist() == [[0], [5]]
+    assert sorted(links.data.edge_weight.tolist()) == [2, 2, 3, 3]
+
+
+@pytest.mark.parametrize("user_x", [None, torch.arange(2.0 * USERS).view(-1, 2)])
+def test_sparse_features_stay_sparse(user_x):
+    item_x = torch.randn(ITEMS, 9).relu()
+    x = two_sided(tastes(), user_x=user_x, item_x=item_x.to_sparse()).x
+    assert x.layout == torch.sparse_csr
+    assert_close(x.to_dense(), two_sided(tastes(), user_x=user_x, item_x=item_x).x)
+
+
+def test_a_directed_graph_is_ranked_in_its_direction():
+    edges = communities().edge_index
+    edges = edges[:, edges[0] > edges[1]]
+    held_out = LinkProblem(Data(edge_index=edges, num_nodes=300), 0).held_out["valid"]
+    assert sorted(held_out.wanted.t().tolist()) == sorted(held_out.pairs.pos.flip(0).t().tolist())
+
+
+def test_pairs_go_back_in_the_direction_of_the_edges():
+    data = two_sided(tastes())
+    data.edge_index = data.edge_index.chunk(2, 1)[1]
+    larger = LinkProblem(split_edges(data, 0.2, 0.0, by="user"), 0, True).refitted(LIGHT).graph
+    assert sorted(larger.adjacency.edge_index().t().tolist()) == sorted(
+        data.edge_index.t().tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": torch.eye(350)}, "350 features"),
+        ({"edge_weight": torch.ones(4800)}, "and weights, but"),
+        ({"side": torch.arange(350) % 2}, "differ in side"),
+    ],
+)
+def test_a_refit_needs_a_like_graph(change, message):
+    other = two_sided(tastes(), USERS, ITEMS).update(change)
+    with pytest.raises(ValueError, match=message):
+        train_links(split(), LIGHT, refit=other, execution=QUIET)
+
+
+def test_test_pairs_without_negatives_are_ranked():
+    links = split_edges(communities())
+    problem = LinkProblem(replace(links, test=Pairs(links.test.pos)), 0)
+    assert problem.metrics(None)[0].name == "recall@20"
+
+
+def test_what_would_be_ignored_is_named():
+    with pytest.raises(ValueError, match="feature_scale needs features"):
+        train_links(split(), replace(LIGHT, feature_scale=0.5), execution=QUIET)
+    links = replace(split(), train=split().data.edge_index)
+    task = task_for(links, Settings(loss="cca", id_embeddings=True), links=True)
+    assert "LinkData.train is not used" in task.notes[-1]
+
+
+def test_one_pair_is_enough_for_a_step_on_the_whole_graph():
+    data = Data(edge_index=torch.tensor([[0], [1]]), num_nodes=5)
+    pairs = Pairs(torch.tensor([[2], [3]]))
+    task = task_for(LinkData(data, pairs, pairs), replace(LIGHT, loss="softmax"), links=True)
+    assert task.whole and next(task.batches(torch.Generator())).src_index.tolist() == [0]
+
+
+@pytest.mark.parametrize("width", [5, 200])
+def test_features_are_encoded_a_few_rows_at_a_time(width, monkeypatch):
+    data = two_sided(tastes(), item_x=torch.eye(width)[torch.arange(ITEMS) % width])
+    model = train_links(data, replace(LIGHT, epochs=1), refit=False, execution=QUIET).model
+    expected, sizes, combine = model.embed(data), [], model.encoder.combine
+    monkeypatch.setattr("pyg_sage.training.model.model._ENCODED_VALUES", 50)
+    model.encoder.combine = lambda x, ids: sizes.append(len(x)) or combine(x, ids)
+    assert_close(model.embed(data), expected)
+    assert max(sizes) < sum(sizes) / 2

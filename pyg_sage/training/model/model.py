@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import CompressedData, check_ids, transforms
+from pyg_sage.graph import CompressedData, check_ids, sparse, transforms
+from pyg_sage.graph.arrays import as_numbers
 from pyg_sage.graph.attributes import node_ids
 from pyg_sage.graph.diffusion import diffused
 from pyg_sage.graph.sides import evident_side
@@ -28,6 +29,7 @@ from pyg_sage.training.settings import Settings
 
 Nodes = Tensor | Sequence[int] | None
 
+_ENCODED_VALUES = 1 << 26  # At a time, since all the features may not fit on the device.
 _HOW_TO_MATCH = (
     "Pass ids='same' if its nodes are numbered the same, or a tensor of each node's id in the "
     "training graph"
@@ -67,9 +69,9 @@ class Model(torch.nn.Module):
         num_labels = s.label_inputs * (outputs or 0)
         width = shape.num_features + s.positions + num_labels + shape.num_summaries
         if width == 0 and not s.id_embeddings:
+            other = "label_inputs" if shape.on_pairs else "positions (such as 128)"
             raise ValueError(
-                "the graph has no x: give it features, or set positions (such as 128) or "
-                "id_embeddings"
+                f"the graph has no x: give it features, or set {other} or id_embeddings"
             )
         self.encoder = None
         if s.id_embeddings or not s.project:
@@ -145,7 +147,7 @@ class Model(torch.nn.Module):
             >>> model.score(cora(), torch.tensor([[0, 0, 7], [5, 9, 2]])).shape
             torch.Size([3])
         """
-        graph, pairs = self._sided(data), torch.as_tensor(pairs)
+        graph, pairs = self._sided(data), as_numbers(pairs, "pairs")
         if pairs.dim() != 2 or len(pairs) != 2:
             raise ValueError(f"pairs must have shape [2, P], not {list(pairs.shape)}")
         check_ids(pairs, graph.num_nodes, "pairs")
@@ -319,7 +321,13 @@ def encoded(
     if encoder is None:
         return inputs
     out, ids = copy.copy(inputs), None if encoder.table is None else rows_of(encoder.table, rows)
-    out.x = encoder.combine(inputs.x, ids).to(inputs.x.device)
+    x, values = inputs.x, sparse.parts(inputs.x)[-1].numel()
+    step = max(1, _ENCODED_VALUES * len(x) // max(1, values))
+    parts = []
+    for start in range(0, len(x), step):
+        own = None if ids is None else ids[start : start + step]
+        parts.append(encoder.combine(sparse.take_rows(x, start, start + step), own).to(x.device))
+    out.x = parts[0] if len(parts) == 1 else torch.cat(parts)
     return out
 
 
@@ -332,6 +340,8 @@ def new_model(
     if settings.scaling != "none" and "x" not in data:
         raise ValueError("scaling needs features, but the graph has no x")
     model = Model(settings, shape)
+    if settings.feature_scale != 1 and model.encoder and model.encoder.projection is None:
+        raise ValueError("feature_scale needs features, but the graph has no x")
     sees_degree = settings.aggr == "sum" and model.moments is None
     x = data.x if "x" in data and not (shape.num_nodes or sees_degree) else None
     exact = settings.scaling in ("robust", "mixed")

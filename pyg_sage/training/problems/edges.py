@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.datasets.splits import checked_times
 from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph.arrays import as_dates
 from pyg_sage.graph.transforms import among, only_edges
 from pyg_sage.training import defaults
 from pyg_sage.training.baselines.edges import edge_baselines
@@ -26,6 +27,7 @@ from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.world import World
 
 _NEARLY_ALL = 0.9
+_EXTREME = 0.05  # The fraction of the numbers, at either end, that counts as a class.
 
 
 class EdgeProblem(Problem):
@@ -42,31 +44,39 @@ class EdgeProblem(Problem):
         self.split, self.target = labels.split, labels.target
         self.edge_time = None
         if timed:
+            if (as_dates(time) is None) != (as_dates(data.edge_time) is None):
+                raise ValueError("time and data.edge_time must both be dates, or both be numbers")
             edge_time = checked_times(data.edge_time, graph.num_edges, "data.edge_time")
             self.edge_time = Graph.of(data).cpu().arrange(edge_time)
         parts = labels.train, labels.valid, labels.test
         self.identity = [labels.pairs, labels.y, labels.time, self.edge_time, *parts]
         self.edges = graph.adjacency.cpu().edge_index()
-        self.hides = not timed and self._edges_tell_labels()
+        self.used = torch.zeros(len(labels.y), dtype=torch.bool).index_fill_(
+            0, torch.cat(parts), True
+        )
+        linked = among(labels.pairs, self.edges) | among(labels.pairs.flip(0), self.edges)
+        self.hides = not timed and self._edges_tell_labels(linked[labels.train])
+        # A recurring pair's edge may owe its weight, or its being there at all, to a later label.
+        self.keeps_recurring = "edge_weight" not in graph and bool(linked[self.used].all())
 
-    def _edges_tell_labels(self) -> bool:
+    def _edges_tell_labels(self, linked: Tensor) -> bool:
         """Whether pairs are edges by their labels, or all are. Otherwise the edges are history."""
-        labels = self.labels
-        pairs, y = labels.pairs[:, labels.train], labels.y[labels.train]
-        linked = (among(pairs, self.edges) | among(pairs.flip(0), self.edges)).double()
-        kind = y.unique(return_inverse=True)[1]
-        if isinstance(
-            self.target, Numbers
-        ):  # As where pairs that are no edges have an amount of 0.
-            kind = (kind == kind.bincount().argmax()).long()
-        return bool((kind.bincount(linked) >= _NEARLY_ALL * kind.bincount()).any())
+        y = self.labels.y[self.labels.train]
+        kinds = [y.unique(return_inverse=True)[1]]
+        if isinstance(self.target, Numbers):
+            # As where only edges have an amount other than 0, or only the best ratings are edges.
+            ordered, end = y.sort().values, int(_EXTREME * len(y))
+            usual = kinds[0] == kinds[0].bincount().argmax()
+            kinds = [kind.long() for kind in (usual, y <= ordered[end], y >= ordered[-1 - end])]
+        fractions = (kind.bincount(linked.double()) / kind.bincount() for kind in kinds)
+        return any((fraction >= _NEARLY_ALL).any() for fraction in fractions)
 
     def graph_given(self, known: Tensor) -> CompressedData:
         """The graph without the edges that come after the `known` pairs, or stand for others."""
         labels, edges = self.labels, self.edges
         unknown = torch.ones(len(labels.y), dtype=torch.bool).index_fill_(0, known, False)
         if self.edge_time is not None and labels.time is not None:
-            later = labels.time[unknown]
+            later = labels.time[unknown & self.used]
             return (
                 only_edges(self.graph, self.edge_time < later.min()) if len(later) else self.graph
             )
@@ -74,8 +84,7 @@ class EdgeProblem(Problem):
             return self.graph
         hidden = labels.pairs[:, unknown]
         stands_for = among(edges, hidden) | among(edges.flip(0), hidden)
-        # A pair that recurs stays, unless its weight may already count what is to come.
-        if "edge_weight" not in self.graph:
+        if self.keeps_recurring:
             stands_for &= ~among(edges, labels.pairs[:, known])
         return only_edges(self.graph, ~stands_for)
 

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.datasets.splits import split_edges
-from pyg_sage.graph import CompressedData, check_ids
+from pyg_sage.graph import CompressedData, Graph, check_ids
 from pyg_sage.graph.sides import across, evident_side
 from pyg_sage.graph.transforms import among, with_pairs
 from pyg_sage.training import defaults
@@ -53,6 +53,9 @@ class LinkProblem(Problem):
             self._find_sides(data)
         #: The graph that a refit trains on, if that is not this one with the validation pairs.
         self.whole = compress(refit) if isinstance(refit, Data) else None
+        if self.whole is not None:
+            _check_refit(self.whole, graph)
+        origin = None if isinstance(data, LinkData) else graph.adjacency
         if isinstance(data, LinkData):
             links, notes = sealed(replace(data, data=graph))
             self.split, self.notes = "the given LinkData", self.notes + notes
@@ -61,8 +64,6 @@ class LinkProblem(Problem):
             self.given = compress(data.data)
             self.whole = graph if self.whole is None else self.whole
             links = replace(data, data=self.given)
-        if self.whole is not None and self.whole.num_nodes != graph.num_nodes:
-            raise ValueError(f"refit has {self.whole.num_nodes} nodes, and data {graph.num_nodes}")
         self.refit = refit if refit is None else isinstance(refit, Data) or bool(refit)
         self.split += f" ({links.valid.pos.size(1):,} / {links.test.pos.size(1):,} held-out pairs)"
         self.target, self.identity = None, [data.train]
@@ -72,12 +73,13 @@ class LinkProblem(Problem):
                 raise ValueError("a held-out pair does not join a user and an item: see data.side")
         self.identity.append(graph.get("side"))
         self.versions = [graph]  #: Other forms of the graph, which per-node state serves too.
-        self._adopt(links, links.valid.pos)
+        self._rest = links.data  #: Without any held-out pair, even in a refit.
+        self._adopt(links, links.valid.pos, origin)
 
-    def _adopt(self, links: LinkData, earlier: Tensor | None) -> None:
+    def _adopt(self, links: LinkData, earlier: Tensor | None, origin: Graph | None = None) -> None:
         self.links, self.graph, known = links, links.data, Links(links.data)
         self.held_out = {
-            "valid": HeldOut("valid", links.valid, known),
+            "valid": HeldOut("valid", links.valid, known, origin=origin),
             "test": HeldOut("test", links.test, known, earlier),
         }
         self._baselines: dict[tuple[str, bool], Baselines] = {}
@@ -100,7 +102,7 @@ class LinkProblem(Problem):
         if self.whole is not None:
             yield self.whole
         else:  # What the user split is most likely this, with the held-out pairs back in.
-            yield from (with_pairs(self.graph, torch.cat(pairs[:n], 1)) for n in (1, 2))
+            yield from (with_pairs(self._rest, torch.cat(pairs[:n], 1)) for n in (1, 2))
 
     def shape(self, settings: Settings) -> Shape:
         return Shape.of(settings, self.graph, self._all_versions(), None)
@@ -109,10 +111,11 @@ class LinkProblem(Problem):
         return defaults.for_links(self.graph)
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
-        valid, side = self.links.valid, self.graph.get("side")
+        parts, side = (self.links.valid, self.links.test), self.graph.get("side")
         if metric is not None:
             return (link_metric(metric),)
-        if side is None and (valid.neg is not None or valid.neg_dst is not None):
+        bare = any(p.pos.size(1) and p.neg is None and p.neg_dst is None for p in parts)
+        if side is None and not bare:
             return LINK_METRICS
         few = (self.graph.num_nodes if side is None else side.sum()) <= _FEW_CANDIDATES
         names = ("ndcg", "recall", "map") if few else ("recall", "ndcg", "map")
@@ -139,7 +142,10 @@ class LinkProblem(Problem):
         model = new_model(settings, shape, self.graph)
         inputs = model.inputs(self.graph)
         if settings.loss == "cca":
-            return ViewTask(model, inputs, self.held_out, metrics, world)
+            task = ViewTask(model, inputs, self.held_out, metrics, world)
+            if self.links.train is not None:
+                task.notes.append("loss='cca' takes no positives, so LinkData.train is not used.")
+            return task
         return LinkTask(model, inputs, self.links.train, self.held_out, metrics, world)
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:
@@ -173,6 +179,19 @@ class LinkProblem(Problem):
         larger.versions, larger.notes = [*self.versions, self.graph], [note]
         larger.checksum = checksum(links.data, self.identity)
         return larger
+
+
+def _check_refit(whole: CompressedData, graph: CompressedData) -> None:
+    """The settings that are chosen on `graph` must mean the same on `whole`."""
+
+    def described(data: CompressedData) -> str:
+        features, weights = data.x.size(1) if "x" in data else "no", "edge_weight" in data
+        return f"{data.num_nodes} nodes, {features} features and {'' if weights else 'no '}weights"
+
+    if described(whole) != described(graph):
+        raise ValueError(f"refit has {described(whole)}, but data has {described(graph)}")
+    if "side" in whole and "side" in graph and not whole.side.equal(graph.side):
+        raise ValueError("refit and data differ in side")
 
 
 def _split(graph: CompressedData, timed: Data | None, seed: int) -> tuple[LinkData, str]:

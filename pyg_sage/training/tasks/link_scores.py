@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.datasets.links import Pairs
+from pyg_sage.graph import Graph
 from pyg_sage.graph.pair_keys import distinct, pack, unpack
 from pyg_sage.graph.sides import user_first
 from pyg_sage.graph.transforms import among, with_pairs
@@ -22,9 +23,18 @@ class HeldOut:
     """One part's pairs, and the `links` that a scorer may read."""
 
     def __init__(
-        self, part: str, pairs: Pairs, links: Links, earlier: Tensor | None = None
+        self,
+        part: str,
+        pairs: Pairs,
+        links: Links,
+        earlier: Tensor | None = None,
+        origin: Graph | None = None,
     ) -> None:
-        """The `earlier` pairs, such as those of validation, are no candidates either."""
+        """The `earlier` pairs, such as those of validation, are no candidates either.
+
+        Pairs that were taken from `origin` without regard to direction get theirs back from it.
+        """
+        self.origin = origin
         self.part, self.pairs, self.links, self.earlier = part, pairs, links, earlier
 
     @cached_property
@@ -41,6 +51,9 @@ class HeldOut:
             pairs = user_first(pairs, known.side)
         elif known.symmetric:
             pairs = torch.cat([pairs, pairs.flip(0)], 1)
+        elif self.origin is not None:
+            pairs = torch.cat([pairs, pairs.flip(0)], 1)
+            pairs = pairs[:, among(pairs, self.origin.edge_index())]
         pairs = unpack(distinct(pack(*pairs.numpy())))
         return pairs[:, ~among(pairs, known.known.edge_index().flip(0)) & (pairs[0] != pairs[1])]
 

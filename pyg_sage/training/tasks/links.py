@@ -135,7 +135,7 @@ class LinkTask(Task):
             walks = random_walk_pairs(self.graph, 1, self.settings.walk_length, order)
             self.pairs = self._eligible(walks)
             self.loader = self._loader(self.pairs)
-        if self.whole and self.batch_size == self.num_items >= self.world.size:
+        if self._by_rows and self.batch_size == self.num_items >= self.world.size:
             yield self._with_negatives(copy.copy(self._all_pairs), None)
             return
         count = self.num_items if self.pairs is None else self.pairs.size(1)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyg_sage.datasets.splits import checked_times, random_split, time_parts
 from pyg_sage.graph import check_ids
+from pyg_sage.graph.arrays import as_numbers
 from pyg_sage.graph.attributes import node_ids
 from pyg_sage.graph.pair_keys import pack
 from pyg_sage.training.model.targets import Classes, Numbers, Target
@@ -43,7 +44,7 @@ class PairLabels:
         cls, pairs: Any, y: Any, time: Any, split: Sequence[Any], task: Any, nodes: int, seed: int
     ) -> "PairLabels":
         """From the arguments of `train_edges`."""
-        pairs, y = torch.as_tensor(pairs).cpu(), torch.as_tensor(y).detach().cpu()
+        pairs, y = as_numbers(pairs, "pairs").cpu(), as_numbers(y, "labels").detach().cpu()
         if pairs.dim() != 2 or len(pairs) != 2:
             raise ValueError(f"pairs must have shape [2, P], not {list(pairs.shape)}")
         check_ids(pairs, nodes, "pairs")
