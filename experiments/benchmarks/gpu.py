@@ -1,4 +1,4 @@
-"""Runs the tests that need a card, then times pyg_sage against PyG on a synthetic graph.
+"""Runs the tests that need a GPU, then times pyg_sage against PyG on a synthetic graph.
 
     python experiments/benchmarks/gpu.py
     python experiments/benchmarks/gpu.py --device cpu --scale 0.002   # Only tries the script out.
@@ -194,7 +194,7 @@ def main() -> None:
             graph, tests = products(args.scale), outcome()
     print(f"\n{hardware(world)}; {', '.join(f'{k} {v}' for k, v in versions().items())}")
     print(f"Synthetic products-shaped graph: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges")
-    say("Tests that need a card", tests)
+    say("Tests that need a GPU", tests)
 
     reports = {}
     for precision in "float32", "tf32", "bf16":

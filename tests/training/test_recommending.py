@@ -113,15 +113,20 @@ def test_the_baselines_are_those_of_matrix_products(metric):
     assert "loses to popularity" not in str(by_default())
 
 
-def test_resource_allocation_on_one_side():
+def test_common_neighbours_on_one_side():
     links = split_edges(communities())
     report = train_links(links, replace(LIGHT, epochs=1), metric="mrr", execution=QUIET)
     a = torch.zeros(300, 300).index_put_(tuple(links.data.edge_index), torch.tensor(1.0)).double()
-    scores = ((a / a.sum(0).clamp(min=1)) @ a).float()
-    pos, neg = (scores[tuple(pairs)] for pairs in (links.test.pos, links.test.neg))
-    ranks = 1 + (neg > pos[:, None]).sum(1) + (neg == pos[:, None]).sum(1) / 2
-    found = report.baselines["resource allocation"]["test"][0]
-    assert found == pytest.approx(float((1 / ranks).mean()), rel=1e-3)
+
+    def mrr(power, part):
+        scores = ((a / a.sum(0).clamp(min=1) ** power) @ a).float()
+        pos, neg = (scores[tuple(pairs)] for pairs in (part.pos, part.neg))
+        ranks = 1 + (neg > pos[:, None]).sum(1) + (neg == pos[:, None]).sum(1) / 2
+        return float((1 / ranks).mean())
+
+    best = max((1, 0.5, 0), key=lambda power: mrr(power, links.valid))
+    found = report.baselines["common neighbours"]["test"][0]
+    assert found == pytest.approx(mrr(best, links.test), rel=1e-3)
 
 
 @pytest.mark.parametrize(

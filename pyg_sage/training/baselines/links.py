@@ -1,6 +1,9 @@
 """Link scores from counting: popularity, and short paths."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,17 +14,19 @@ from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.links import Links
 from pyg_sage.training.tasks.link_scores import HeldOut
 
-_POWERS = (0.0, 0.3, 0.6)  # Of an item's degree, by which the walk's score is divided.
+_ITEM_POWERS, _NEIGHBOR_POWERS = (0.0, 0.3, 0.6), (1.0, 0.5, 0.0)  # Validation picks one.
 _ROW_VALUES = 1 << 23
 
 
 class Popularity:
-    """The source's out-degree times the destination's in-degree."""
+    """The source's out-degree times the destination's in-degree, or their whole degrees."""
 
     device = torch.device("cpu")
 
-    def __init__(self, links: Links) -> None:
+    def __init__(self, links: Links, directed: bool) -> None:
         self.sent, self.received = links.known.ptr.diff().float(), links.degree
+        if not directed:
+            self.sent = self.received = links.undirected.ptr.diff().float()
 
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         return self.sent[src.cpu(), None].double() * self.received[dst.cpu()]
@@ -32,7 +37,10 @@ class Popularity:
 
 @dataclass(frozen=True)
 class Paths:
-    """Resource allocation or, between two sides, the three-step walk that is known as RP3β."""
+    """Common neighbours, each divided by its degree to the `power`: 1 is resource allocation.
+
+    Between two sides, the three-step walk RP3β, divided by the item's degree to the `power`.
+    """
 
     links: Links
     power: float = 0.0
@@ -43,7 +51,12 @@ class Paths:
         return 2 if self.links.side is None else 3
 
     def _discount(self, ends: Tensor) -> Tensor:
-        return self.links.degree[ends].clamp(min=1).pow(-self.power)
+        return self.links.degree[ends].clamp(min=1).pow(-self.power * (self._steps == 3))
+
+    @cached_property
+    def _paths(self) -> tuple[Tensor, Tensor, Tensor, int]:
+        graph, power = self.links.undirected, self.power if self._steps == 2 else 1
+        return graph.ptr, graph.src, graph.ptr.diff().clamp(min=1).double() ** -power, self._steps
 
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         graph, starts, ends = self.links.undirected, src.cpu(), dst.cpu()
@@ -55,7 +68,7 @@ class Paths:
                 starts[:, None].where(turn[:, None], ends),
             )
         order, out = starts.argsort(), torch.empty(ends.shape)
-        out[order] = path_sums(graph.ptr, graph.src, self._steps, starts[order], ends[order])
+        out[order] = path_sums(*self._paths, starts[order], ends[order])
         return out * self._discount(dst.cpu())
 
     def against(self, candidates: Tensor) -> Fill:
@@ -64,7 +77,7 @@ class Paths:
 
         def fill(src: Tensor, out: Tensor) -> None:
             for starts, rows in zip(src.split(step), out.split(step), strict=True):
-                sums = path_rows(graph.ptr, graph.src, self._steps, starts)
+                sums = path_rows(*self._paths, starts)
                 torch.mul(sums.index_select(1, candidates), discount, out=rows)
 
         return fill
@@ -73,22 +86,13 @@ class Paths:
 def link_baselines(valid: HeldOut, test: HeldOut, metric: Metric) -> dict[str, dict[str, float]]:
     """Each baseline's scores, from the links that the model had."""
 
-    def score(part: HeldOut, scorer: Scorer) -> float | None:
-        return part.scores(scorer, (metric,)).get(metric.name)
+    def tuned(scorer: Callable[[Links, Any], Scorer], choices: Sequence[Any]) -> dict[str, float]:
+        tried = {c: valid.scores(scorer(valid.links, c), (metric,))[metric.name] for c in choices}
+        best = max(tried, key=lambda choice: metric.merit(tried[choice]))
+        tested = test.scores(scorer(test.links, best), (metric,))
+        return {"valid": tried[best]} | {"test": score for score in tested.values()}
 
-    trained_on, tested_on, two_sided = valid.links, test.links, valid.links.side is not None
-    tried = {
-        p: score(valid, Paths(trained_on, p)) or 0.0 for p in (_POWERS if two_sided else [0.0])
-    }
-    power = max(tried, key=lambda p: metric.merit(tried[p]))
-    found = {
-        "popularity": (score(valid, Popularity(trained_on)), score(test, Popularity(tested_on))),
-        "a three-step walk" if two_sided else "resource allocation": (
-            tried[power],
-            score(test, Paths(tested_on, power)),
-        ),
-    }
-    return {
-        name: {part: s for part, s in zip(("valid", "test"), scores, strict=True) if s is not None}
-        for name, scores in found.items()
-    }
+    found = {"popularity": tuned(Popularity, [True] if valid.links.symmetric else [True, False])}
+    if valid.links.side is None:
+        return found | {"common neighbours": tuned(Paths, _NEIGHBOR_POWERS)}
+    return found | {"a three-step walk": tuned(Paths, _ITEM_POWERS)}

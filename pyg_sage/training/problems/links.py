@@ -132,7 +132,7 @@ class LinkProblem(Problem):
                 sources, _, total = part.sources
                 if total == 0:
                     return f"{metric.name} ranks new links, and every {name} pair is known already"
-                note = f"{metric.name} ranks for {len(sources):,} of {total:,} {name} sources."
+                note = f"{metric.name} is a mean over a random {len(sources):,} {name} sources."
                 self.notes += [note] * (len(sources) < total)
         return None
 
