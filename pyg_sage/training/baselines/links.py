@@ -90,7 +90,7 @@ def link_baselines(valid: HeldOut, test: HeldOut, metric: Metric) -> dict[str, d
         tried = {c: valid.scores(scorer(valid.links, c), (metric,))[metric.name] for c in choices}
         best = max(tried, key=lambda choice: metric.merit(tried[choice]))
         tested = test.scores(scorer(test.links, best), (metric,))
-        return {"valid": tried[best]} | {"test": score for score in tested.values()}
+        return {"valid": tried[best]} | ({"test": tested[metric.name]} if tested else {})
 
     found = {"popularity": tuned(Popularity, [True] if valid.links.symmetric else [True, False])}
     if valid.links.side is None:
