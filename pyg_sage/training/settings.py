@@ -205,7 +205,9 @@ class Settings:
 def stored_settings(values: dict[str, Any]) -> Settings:
     """From a saved description. Format 1 may have True where a number belongs."""
     flags = {name for name, kind in get_type_hints(Settings).items() if kind is bool}
-    return Settings(**{k: 1 if v is True and k not in flags else v for k, v in values.items()})
+    numbers = [name for name, value in values.items() if value is True and name not in flags]
+    converted: dict[str, Any] = values | dict.fromkeys(numbers, 1)
+    return Settings(**converted)
 
 
 def changed(settings: Settings, names: Iterable[str]) -> list[str]:
