@@ -74,14 +74,14 @@ def test_agrees_with_ogbs_own_classes(name, tmp_path, offline):
         data = graph_of(result)
         edges = pairs(data.adjacency.edge_index())
         assert Counter(edges) == expected
-        assert torch.equal(data.x, theirs.x)
+        assert "x" not in data if theirs.x is None else torch.equal(data.x, theirs.x)
         if name.startswith("ogbn"):
             assert torch.equal(data.y, theirs.y[:, 0])
             for part, mask in ("train", "train"), ("valid", "val"), ("test", "test"):
                 assert torch.equal(data[f"{mask}_mask"].nonzero()[:, 0], split[part].sort()[0])
             assert "origin" not in data
             continue
-        assert set(data.keys()) - {"edge_weight"} == {"adjacency", "num_nodes", "x"}
+        assert set(data.keys()) - {"edge_weight", "x"} == {"adjacency", "num_nodes"}
         ours = {"train": result.train, "valid": result.valid.pos, "test": result.test.pos}
         if name == "ogbl-collab":
             weights = theirs.edge_weight[:, 0].tolist()
@@ -89,6 +89,7 @@ def test_agrees_with_ogbs_own_classes(name, tmp_path, offline):
             assert sorted(zip(edges, data.edge_weight.tolist(), strict=True)) == sorted(
                 zip(pairs(theirs.edge_index), weights, strict=True)
             )
+        if "edge" in split["train"]:
             assert all(torch.equal(ours[part].T, split[part]["edge"]) for part in ours)
             assert torch.equal(result.valid.neg.T, split["valid"]["edge_neg"])
             assert torch.equal(result.test.neg.T, split["test"]["edge_neg"])
