@@ -45,19 +45,23 @@ def without_edges(data: CompressedData, pairs: Tensor) -> CompressedData:
     return only_edges(data, ~among(data.adjacency.edge_index(), pairs))
 
 
+def as_edges(data: CompressedData, pairs: Tensor) -> Tensor:
+    """The [2, P] `pairs` as this graph would list them: both ways, if it is undirected."""
+    graph, pairs = data.adjacency, pairs.cpu().long()
+    if graph.edge_stats().symmetric:
+        return unpack(distinct(pack(*torch.cat([pairs, pairs.flip(0)], 1).numpy())))
+    if "side" in data and data.side.cpu()[graph.src.cpu()].all():  # All lead to users.
+        return user_first(pairs, data.side).flip(0)
+    return pairs
+
+
 def with_pairs(data: CompressedData, pairs: Tensor) -> CompressedData:
-    """Adds the [2, P] `pairs` as edges of the median weight; both ways, in an undirected graph."""
+    """Adds the [2, P] `pairs` as edges of the median weight; see `as_edges`."""
     edges, weight = data.adjacency.edge_index(), data.get("edge_weight")
-    pairs = pairs.to(edges)
-    if data.adjacency.edge_stats().symmetric:
-        pairs = unpack(distinct(pack(*torch.cat([pairs, pairs.flip(0)], 1).cpu().numpy()))).to(
-            edges
-        )
-    elif "side" in data and data.side.to(edges.device)[edges[0]].all():  # All lead to users.
-        pairs = user_first(pairs, data.side).flip(0)
+    added = as_edges(data, pairs).to(edges.device)
     if weight is not None:
-        weight = torch.cat([weight, weight.median().expand(pairs.size(1))])
-    return _with_edges(data, torch.cat([edges, pairs], 1), weight)
+        weight = torch.cat([weight, weight.median().expand(added.size(1))])
+    return _with_edges(data, torch.cat([edges, added], 1), weight)
 
 
 def only_edges(data: CompressedData, kept: Tensor) -> CompressedData:

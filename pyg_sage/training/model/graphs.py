@@ -36,9 +36,13 @@ def compress(data: Data) -> CompressedData:
     return out
 
 
-def fingerprint(graph: Graph) -> str:
-    """Names a graph by its numbered nodes and its edges, in whatever order they are listed."""
-    return f"{graph.num_dst}-{graph.num_edges}-{graph.edge_stats().edge_hash:016x}"
+def fingerprint(graph: Graph, added: Tensor | None = None) -> str:
+    """Names a graph, with any [2, E] `added` edges, by its nodes and edges in whatever order."""
+    parts, nodes = [graph], graph.num_dst
+    if added is not None:
+        parts.append(Graph.from_edges(added, nodes, nodes))
+    total = sum(part.edge_stats().edge_hash for part in parts) % 2**64
+    return f"{nodes}-{sum(part.num_edges for part in parts)}-{total:016x}"
 
 
 def checksum(data: CompressedData, others: Iterable[Tensor | None]) -> str:

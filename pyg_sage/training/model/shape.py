@@ -39,12 +39,12 @@ class Shape:
         cls,
         settings: Settings,
         data: CompressedData,
-        others: Iterable[CompressedData],
+        others: Iterable[str],
         target: Target | None,
     ) -> "Shape":
-        """For training on `data`. The `others` are it with more or fewer held-out edges."""
+        """For training on `data`. The `others` are its fingerprints with held-out edges."""
         tied = bool(settings.positions or settings.label_inputs or settings.id_embeddings)
-        names = [fingerprint(graph.adjacency) for graph in (data, *others)] if tied else []
+        names = [fingerprint(data.adjacency), *others] if tied else []
         return cls(
             data.x.size(1) if "x" in data else 0,
             None if target is None else target.width,

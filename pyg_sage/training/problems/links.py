@@ -13,11 +13,11 @@ from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.datasets.splits import split_edges
 from pyg_sage.graph import CompressedData, Graph, check_ids
 from pyg_sage.graph.sides import across, evident_side
-from pyg_sage.graph.transforms import among, with_pairs
+from pyg_sage.graph.transforms import among, as_edges, with_pairs
 from pyg_sage.training import defaults
 from pyg_sage.training.baselines.links import link_baselines
 from pyg_sage.training.metrics import LINK_METRICS, Metric, link_metric
-from pyg_sage.training.model.graphs import checksum, compress
+from pyg_sage.training.model.graphs import checksum, compress, fingerprint
 from pyg_sage.training.model.links import Links
 from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
@@ -96,16 +96,18 @@ class LinkProblem(Problem):
                 "so only items are recommended to users. data.side would overrule this."
             )
 
-    def _all_versions(self) -> Iterator[CompressedData]:
-        yield from self.versions
-        pairs = self.links.valid.pos, self.links.test.pos
+    def _fingerprints(self) -> Iterator[str]:
+        yield from (fingerprint(graph.adjacency) for graph in self.versions)
         if self.whole is not None:
-            yield self.whole
-        else:  # What the user split is most likely this, with the held-out pairs back in.
-            yield from (with_pairs(self._rest, torch.cat(pairs[:n], 1)) for n in (1, 2))
+            yield fingerprint(self.whole.adjacency)
+            return
+        # What the user split is most likely this, with the held-out pairs back in.
+        valid, test = self.links.valid.pos, self.links.test.pos
+        for pairs in valid, torch.cat([valid, test], 1):
+            yield fingerprint(self._rest.adjacency, as_edges(self._rest, pairs))
 
     def shape(self, settings: Settings) -> Shape:
-        return Shape.of(settings, self.graph, self._all_versions(), None)
+        return Shape.of(settings, self.graph, self._fingerprints(), None)
 
     def default_settings(self) -> list[Settings]:
         return defaults.for_links(self.graph)
@@ -199,9 +201,8 @@ def _split(graph: CompressedData, timed: Data | None, seed: int) -> tuple[LinkDa
     if timed is not None:
         timed = copy.copy(timed)
         timed.side = graph.get("side")
-        return split_edges(
-            timed, 0.1, 0.0, seed, by="time"
-        ), "the latest 10% of the links to validate"
+        links = split_edges(timed, 0.1, 0.0, seed, by="time")
+        return links, "the latest 10% of the links to validate"
     if "side" in graph:
         links = split_edges(graph, 0.1, 0.0, seed, by="user")
         if links.valid.pos.size(1):
