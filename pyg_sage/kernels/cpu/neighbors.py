@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.kernels.cpu.random import stream, uniform
-from pyg_sage.kernels.cpu.runtime import Array, array, inline, kernel, prefetch
+from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
 from pyg_sage.kernels.cpu.search import bisect, find
 from pyg_sage.kernels.pool import empty_array
 from pyg_sage.kernels.threads import parallel
@@ -123,12 +123,6 @@ def _spans_until(lo: int, hi: int, nodes: Array, ptr: Array, past: tuple, out: A
                     prefetch(time, at + (half >> 1))
 
 
-@inline
-def _load(src: Array, edge_id: Array, position: int) -> None:
-    prefetch(src, position)
-    prefetch(edge_id, position if len(edge_id) else 0)
-
-
 @kernel
 def _resolve(graph: tuple, gaps: tuple, sources: Array, ids: Array) -> None:
     """Turns positions among the visible edges, in `ids`, into those edges' sources and ids."""
@@ -147,19 +141,16 @@ def _resolve(graph: tuple, gaps: tuple, sources: Array, ids: Array) -> None:
 
 @kernel
 def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
-    """Edges are loaded as they are picked and read a while later, which hides the wait."""
-    (plan, key, row, streams, replace, sources, out), (src, edge_id) = job, graph
-    taken, done = np.zeros(plan[1, lo : hi + 1].max() // 64 + 1, np.int64), plan[2, lo]
+    """Picks first and reads afterwards. Loading during the picks is slower on large graphs."""
+    plan, key, row, streams, replace, sources, out = job
+    taken = np.zeros(plan[1, lo : hi + 1].max() // 64 + 1, np.int64)
     for i in range(lo, hi):
         first, degree, at = plan[0, i], plan[1, i], plan[2, i]
         count, state = plan[2, i + 1] - at, stream(key, streams[i] if len(streams) else row + i)
         if replace:
             for j in range(count):
-                out[np.uint64(at + j)] = position = first + np.int64(uniform(state, j) * degree)
-                _load(src, edge_id, position)
+                out[np.uint64(at + j)] = first + np.int64(uniform(state, j) * degree)
         elif count == degree:
-            _load(src, edge_id, first)
-            _load(src, edge_id, first + count - 1)
             for j in range(count):
                 out[np.uint64(at + j)] = first + j
         else:  # Floyd's algorithm, with a bit for each neighbour.
@@ -169,16 +160,9 @@ def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
                 pick = last if taken[np.uint64(pick >> 6)] >> (pick & 63) & 1 else pick
                 taken[np.uint64(pick >> 6)] |= 1 << (pick & 63)
                 out[np.uint64(at + j)] = first + pick
-                _load(src, edge_id, first + pick)
             for j in range(count):
                 taken[np.uint64((out[np.uint64(at + j)] - first) >> 6)] = 0
-        while at - done >= _AHEAD + _GROUP and len(gaps[0]) == 0:
-            for e in range(done, done + _GROUP):
-                position = out[np.uint64(e)]
-                sources[np.uint64(e)] = src[np.uint64(position)]
-                out[np.uint64(e)] = edge_id[np.uint64(position)] if len(edge_id) else position
-            done += _GROUP
-    _resolve(graph, gaps, sources[done : plan[2, hi]], out[done : plan[2, hi]])
+    _resolve(graph, gaps, sources[plan[2, lo] : plan[2, hi]], out[plan[2, lo] : plan[2, hi]])
 
 
 @kernel
