@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 
@@ -158,6 +159,8 @@ def test_private_names_of_torch_and_pyg_are_used_only_in_compat():
 def test_private_methods_of_torch_and_pyg_are_overridden_only_in_compat():
     found = []
     for module in MODULES.keys() - {"pyg_sage._compat"}:
+        if ".cuda." in module and find_spec("triton") is None:
+            continue
         if any(isinstance(node, ast.ClassDef) and node.bases for node in NODES[module]):
             for ours in vars(import_module(module)).values():
                 if inspect.isclass(ours) and ours.__module__ == module:
