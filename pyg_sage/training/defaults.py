@@ -186,7 +186,7 @@ def _as_matrix(by_ids: Settings, data: CompressedData) -> Settings:
     return replace(
         by_ids,
         loss="squared",
-        decoder="dot" if "side" in data else "distmult",
+        decoder="distmult",
         popularity=False,
         user_power=0.0,
         degree_power=0.0,
@@ -209,14 +209,16 @@ def _as_matrix(by_ids: Settings, data: CompressedData) -> Settings:
 
 def for_links(data: CompressedData) -> list[Settings]:
     """The candidates for learning without labels."""
-    by_ids, size = _by_ids(data), data.num_nodes + data.num_edges
+    size = data.num_nodes + data.num_edges
     if "side" in data:
+        by_ids = _by_ids(data)
         factors = (1, 0.7, 1.5) if size <= _SMALL else (1, 1.5) if size <= _MEDIUM else (1,)
         return [replace(by_ids, temperature=round(f * by_ids.temperature, 3)) for f in factors]
     # A node with few links has too little to learn an embedding of its own from.
     well_linked = data.num_edges >= _WELL_LINKED * data.num_nodes
     if size > _MEDIUM or (not well_linked and "x" in data and data.x.size(1) > _FEW_COLUMNS):
         return [_by_features(data)]
+    by_ids = _by_ids(data)
     dense = data.num_nodes <= _MATRIX_UP_TO and data.num_edges > _DENSE * data.num_nodes**2
     others = [_by_features(data)] * ("x" in data or not well_linked)
     return [*others, by_ids] + [_as_matrix(by_ids, data)] * dense

@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from pyg_sage.graph import CompressedData, check_ids, sparse, transforms
 from pyg_sage.graph.arrays import as_numbers
 from pyg_sage.graph.attributes import node_ids
+from pyg_sage.graph.csr import as_pairs
 from pyg_sage.graph.diffusion import diffused
 from pyg_sage.graph.sides import evident_side
 from pyg_sage.nn import SAGENet, WeightedSAGEConv
@@ -148,8 +149,7 @@ class Model(torch.nn.Module):
             torch.Size([3])
         """
         graph, pairs = self._sided(data), as_numbers(pairs, "pairs")
-        if pairs.dim() != 2 or len(pairs) != 2:
-            raise ValueError(f"pairs must have shape [2, P], not {list(pairs.shape)}")
+        pairs = as_pairs(pairs, "pairs")
         check_ids(pairs, graph.num_nodes, "pairs")
         scorer = self.scorer(self._output(graph, ids, True), Links(graph))
         out = scorer.pairs(pairs[0].long(), pairs[1, :, None].long())[:, 0]

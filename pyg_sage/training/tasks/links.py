@@ -45,9 +45,8 @@ def whole_graph_is_cheaper(settings: Settings, graph: Graph, seeds: int) -> bool
     degree, size = graph.ptr.diff().double(), graph.num_edges + graph.num_dst
     branching = 1 + float(degree @ degree) / max(1, graph.num_edges)  # Edges lead to hubs.
     hops = range(1, len(settings.fanouts) + 1)
-    return _SAMPLING_COST * sum(min(size, seeds * branching**hop) for hop in hops) > size * len(
-        hops
-    )
+    sampled = sum(min(size, seeds * branching**hop) for hop in hops)
+    return _SAMPLING_COST * sampled > size * len(hops)
 
 
 class LinkTask(Task):
@@ -65,10 +64,8 @@ class LinkTask(Task):
         """`train` lists the positives, if the edges are not them."""
         super().__init__(model, data, metrics, world)
         self.held_out, self.links, s = held_out, held_out["valid"].links, self.settings
-        self.graph, self.weights = (
-            self.links.data.adjacency,
-            self.links.negative_weights(s.degree_power),
-        )
+        self.graph = self.links.data.adjacency
+        self.weights = self.links.negative_weights(s.degree_power)
         self.test_data = self.data
         if s.walk_length:  # Each epoch has a loader of its own, and they share the sort.
             self.data.adjacency = self.data.adjacency.sort_rows()

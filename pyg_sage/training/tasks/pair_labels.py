@@ -14,6 +14,7 @@ from pyg_sage.datasets.splits import checked_times, random_split, time_parts
 from pyg_sage.graph import check_ids
 from pyg_sage.graph.arrays import as_numbers
 from pyg_sage.graph.attributes import node_ids
+from pyg_sage.graph.csr import as_pairs
 from pyg_sage.graph.pair_keys import pack
 from pyg_sage.training.model.targets import Classes, Numbers, Target
 
@@ -45,8 +46,7 @@ class PairLabels:
     ) -> "PairLabels":
         """From the arguments of `train_edges`."""
         pairs, y = as_numbers(pairs, "pairs").cpu(), as_numbers(y, "labels").detach().cpu()
-        if pairs.dim() != 2 or len(pairs) != 2:
-            raise ValueError(f"pairs must have shape [2, P], not {list(pairs.shape)}")
+        pairs = as_pairs(pairs, "pairs")
         check_ids(pairs, nodes, "pairs")
         pairs, count = pairs.long(), pairs.size(1)
         if y.shape not in ((count,), (count, 1)):
