@@ -1,6 +1,8 @@
 """The errors that tables raise, and the limits on their size."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 MAX_ROWS = 200_000_000
 MAX_COLUMNS = 20_000
@@ -8,6 +10,8 @@ MAX_FILE_BYTES = 2**35
 MAX_LINE_BYTES = 2**21
 MAX_CLASSES = 1_000
 MAX_FEATURE_VALUES = 2**31
+
+_AS_FLAGS = ContextVar("as_flags", default=False)
 
 
 class TableError(ValueError):
@@ -30,6 +34,26 @@ class OptionError(ValueError):
 
 class ColumnError(ValueError):
     """What is wrong with a column's values; whoever knows the file makes it a `TableError`."""
+
+
+@contextmanager
+def as_flags() -> Iterator[None]:
+    """Inside, messages name the command's flags in place of Python's keywords."""
+    token = _AS_FLAGS.set(True)
+    try:
+        yield
+    finally:
+        _AS_FLAGS.reset(token)
+
+
+def option(name: str, value: object = None) -> str:
+    """A keyword, and its value if one is given, as the caller would type it."""
+    if not _AS_FLAGS.get():
+        return name if value is None else f"{name}={value!r}"
+    flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+    if isinstance(value, dict):
+        return " ".join([flag, *(f"{key}={item}" for key, item in value.items())])
+    return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
 
 
 def show(value: object) -> str:

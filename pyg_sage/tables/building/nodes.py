@@ -9,9 +9,9 @@ from scipy import sparse
 
 from pyg_sage.graph.sparse import from_scipy
 from pyg_sage.tables import errors, values
-from pyg_sage.tables.building.encodings import Encoding, Vector
-from pyg_sage.tables.building.fitting import fit_encoding
 from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.columns.encodings import Encoding, Vector
+from pyg_sage.tables.columns.fitting import fit_encoding
 from pyg_sage.tables.errors import ColumnError, check_limit, show, show_all
 from pyg_sage.tables.io.layout import fold
 from pyg_sage.tables.io.table import Table

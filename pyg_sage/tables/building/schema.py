@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
-from pyg_sage.tables.building.encodings import Encoding
+from pyg_sage.tables.columns.encodings import Encoding
 
 
 @dataclass

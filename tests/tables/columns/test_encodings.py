@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pyg_sage.tables import errors
-from pyg_sage.tables.building.encodings import Bag, Boolean, Category, Number, Vector
 from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.columns.encodings import Bag, Boolean, Category, Number, Vector
 from pyg_sage.tables.errors import TableError
 from tests.tables.reading import apply_schema, read_graph
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.building.encodings import Bag, Boolean, Category, Encoding, Number, Vector
+from pyg_sage.tables.columns.encodings import Bag, Boolean, Category, Encoding, Number, Vector
 from pyg_sage.tables.errors import ColumnError, show
 from pyg_sage.tables.io.table import Table
 
