@@ -15,8 +15,8 @@ from pyg_sage.training.model.targets import Classes
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.links import pairs_a_step
-from pyg_sage.training.tasks.nodes import PSEUDO_LABEL_UPDATES
 from pyg_sage.training.tasks.pair_labels import PairLabels
+from pyg_sage.training.tasks.pseudo_labels import PSEUDO_LABEL_UPDATES
 from pyg_sage.training.tasks.task import steps_an_epoch
 
 _SEARCH_UP_TO = 2_000_000  # Nodes and edges together.

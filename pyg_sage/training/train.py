@@ -26,6 +26,7 @@ def train_nodes(
     data: Data | Callable[[int], Data],
     settings: Settings | Sequence[Settings] | None = None,
     *,
+    task: Literal["classification", "regression"] | None = None,
     runs: int = 1,
     first_seed: int = 0,
     metric: str | Metric | None = None,
@@ -60,7 +61,7 @@ def train_nodes(
 
     def problem(seed: int, _: bool) -> Problem:
         given = data(seed) if _is_function(data) else data
-        return NodeProblem(given, compress(given) if graph is None else graph, seed)
+        return NodeProblem(given, compress(given) if graph is None else graph, seed, task)
 
     return _repeat(problem, settings, runs, first_seed, metric, execution)
 

@@ -314,7 +314,7 @@ def test_pseudo_labels_are_smoothed_cut_and_sharpened():
     settings = replace(TINY, consistency=1.0, smoothing=2, confidence=0.6, sharpening=0.25)
     task = task_for(data, settings)
     out = torch.randn(30, 3, generator=torch.Generator().manual_seed(0)) + torch.eye(3)[data.y]
-    task.update_pseudo_labels(out)
+    task.after_epoch(lambda: out)
     mean = torch.zeros(30, 30).index_put((*data.edge_index.flip(0),), torch.ones(()))
     belief = start = torch.where(data.train_mask[:, None], torch.eye(3)[data.y], out.softmax(1))
     for _ in range(2):
@@ -322,8 +322,8 @@ def test_pseudo_labels_are_smoothed_cut_and_sharpened():
     sure = belief.amax(1) >= 0.6
     out = F.normalize(belief**4, p=1) * sure[:, None]
     assert_close(task.state["pseudo_labels"], out)
-    task.settings = replace(settings, confidence=float(belief.amax(1).median()))
-    task.update_pseudo_labels(start.log())
+    task = task_for(data, replace(settings, confidence=float(belief.amax(1).median())))
+    task.after_epoch(lambda: start.log())
     assert 14 <= task.state["pseudo_labels"].any(1).sum() <= 16
 
 

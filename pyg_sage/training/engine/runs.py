@@ -101,7 +101,7 @@ def _resumed(
     ):
         raise ValueError("it describes no run")
     if "shape" in saved:
-        return groups, record, replace(Shape(**saved["shape"]), graphs=shape.graphs)
+        return groups, record, replace(Shape.stored(saved["shape"]), graphs=shape.graphs)
     # Format 1 holds the network alone, and had no outputs for classes of the test set alone.
     last = "head" if settings.head else f"convs.{len(settings.fanouts) - 1}"
     classes = shape.num_classes and len(groups["best"][f"{last}.bias"])

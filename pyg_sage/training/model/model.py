@@ -1,7 +1,6 @@
 """A trained network with everything that it needs to turn a graph into predictions."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 
@@ -9,38 +8,33 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import CompressedData, check_ids, sparse, transforms
+from pyg_sage.graph import CompressedData, check_ids, sparse
 from pyg_sage.graph.arrays import as_numbers
 from pyg_sage.graph.attributes import node_ids
 from pyg_sage.graph.csr import as_pairs
-from pyg_sage.graph.diffusion import diffused
 from pyg_sage.graph.sides import evident_side
-from pyg_sage.nn import SAGENet, WeightedSAGEConv
-from pyg_sage.nn.decoders import Decoder, DistMultDecoder, DotDecoder, LabelDecoder, MLPDecoder
+from pyg_sage.nn.decoders import DotDecoder
 from pyg_sage.nn.encoder import Encoder
 from pyg_sage.nn.ranking import EmbeddingScorer
 from pyg_sage.training import placement
-from pyg_sage.training.model import features, scaling
-from pyg_sage.training.model.graphs import compress, fingerprint
+from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.links import Links
+from pyg_sage.training.model.networks import new_decoder, new_network
+from pyg_sage.training.model.preprocessor import Preprocessor
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.state import Ids, rows_of, state_rows
-from pyg_sage.training.model.targets import Classes
+from pyg_sage.training.model.state import Ids, rows_of
 from pyg_sage.training.settings import Settings
 
 Nodes = Tensor | Sequence[int] | None
 
 _ENCODED_VALUES = 1 << 26  # At a time, since all the features may not fit on the device.
-_HOW_TO_MATCH = (
-    "Pass ids='same' if its nodes are numbered the same, or a tensor of each node's id in the "
-    "training graph"
-)
 
 
 class Model(torch.nn.Module):
     """A trained network and the preparation of its input, from a `Report` or `load_model`.
 
     Attributes:
+        preprocessor: Scales the features, and adds per-node state and edges.
         encoder: Makes the network's input of id embeddings and features; None for most models.
         net: The `SAGENet`.
         target: What the outputs mean; None for a model of links.
@@ -56,19 +50,13 @@ class Model(torch.nn.Module):
         (torch.Size([2, 7]), torch.Size([2708, 16]))
     """
 
-    moments: Tensor | None
-    positions: Tensor | None
-    labels: Tensor | None
-    summaries: Tensor | None
-
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__()
         self.settings, self.shape, self.target = settings, shape, shape.target
         self.extra: dict[str, object] = {}
-        s, nodes = settings, shape.num_nodes
+        self.preprocessor = Preprocessor(settings, shape)
+        s, nodes, width = settings, shape.num_nodes, self.preprocessor.width
         outputs = None if shape.on_pairs else shape.num_classes
-        num_labels = s.label_inputs * (outputs or 0)
-        width = shape.num_features + s.positions + num_labels + shape.num_summaries
         if width == 0 and not s.id_embeddings:
             other = "label_inputs" if shape.on_pairs else "positions (such as 128)"
             raise ValueError(
@@ -78,16 +66,8 @@ class Model(torch.nn.Module):
         if s.id_embeddings or not s.project:
             rates = s.id_dropout, s.input_dropout, s.feature_scale
             self.encoder = Encoder(s.hidden, nodes * s.id_embeddings, width, *rates)
-        self.net = _network(s, None if self.encoder else width, outputs)
-        self.decoder = _decoder(s, shape)
-        buffers = {
-            "moments": scaling.unfitted(s.scaling, shape.num_features),
-            "positions": torch.empty(nodes, s.positions) if s.positions else None,
-            "labels": torch.empty(nodes, dtype=torch.long) if num_labels else None,
-            "summaries": torch.zeros(nodes, shape.num_summaries) if shape.num_summaries else None,
-        }
-        for name, buffer in buffers.items():
-            self.register_buffer(name, buffer)
+        self.net = new_network(s, None if self.encoder else width, outputs)
+        self.decoder = new_decoder(s, shape)
 
     def predict(self, data: Data, ids: Ids = None, *, nodes: Nodes = None) -> Tensor:
         """Class probabilities, from exact inference over all neighbours.
@@ -192,7 +172,8 @@ class Model(torch.nn.Module):
     def run_on(self, device: torch.device | str) -> None:
         """Moves the network, the encoder and the decoder. Other per-node state stays behind."""
         for module in self.children():
-            module.to(device)
+            if module is not self.preprocessor:
+                module.to(device)
 
     def scorer(self, z: Tensor, links: Links) -> EmbeddingScorer:
         """What scores pairs, given the embeddings of the graph that has these links."""
@@ -215,102 +196,18 @@ class Model(torch.nn.Module):
         return self._output(graph, ids, embeddings)[chosen].to(graph.adjacency.ptr.device)
 
     def _output(self, graph: CompressedData, ids: Ids, embeddings: bool) -> Tensor:
-        rows = self._state_rows(graph, ids)
-        inputs = encoded(self.encoder, self.inputs(graph, rows), rows)
+        rows = self.preprocessor.rows(graph, ids)
+        inputs = encoded(self.encoder, self.preprocessor(graph, rows), rows)
         return placement.inference(self.net, inputs, embeddings=embeddings)
-
-    def _state_rows(self, data: CompressedData, ids: Ids) -> Tensor | None:
-        """Each node's row in the per-node state; None where they are in the same order."""
-        known = self.shape.num_nodes
-        if known and ids is None and fingerprint(data.adjacency) not in self.shape.graphs:
-            other = "this model holds state for the nodes of one graph, and this graph is another"
-            if not self.serves_other_graphs:
-                raise ValueError(f"{other}. {_HOW_TO_MATCH}")
-            warnings.warn(f"{other}, so only features are used. {_HOW_TO_MATCH}", stacklevel=5)
-            return torch.full((data.num_nodes,), -1)
-        rows = state_rows(ids, data.num_nodes, known)
-        if self.positions is not None and rows is not None and (rows < 0).any():
-            raise ValueError(
-                f"node {int((rows < 0).nonzero()[0])} is new, and this model cannot serve unseen "
-                f"nodes: it knows {known} nodes by their place in its training graph"
-            )
-        return rows
 
     @property
     def serves_other_graphs(self) -> bool:
         """Whether it can work from features alone, on a graph where it knows no node."""
-        return self.shape.num_features > 0 and self.positions is None and self.labels is None
+        return self.preprocessor.serves_other_graphs
 
-    def inputs(
-        self, data: CompressedData, rows: Tensor | None = None, summaries: Tensor | None = None
-    ) -> CompressedData:
-        """The graph as the encoder, or else the network, reads it. Labels come last in `x`."""
-        out, shape, settings = copy.copy(data), self.shape, self.settings
-        device, parts = data.adjacency.ptr.device, []
-        out.pop("side", None)
-        if shape.num_features:
-            found = data.x.size(1) if "x" in data else 0
-            if found != shape.num_features:
-                raise ValueError(f"the model takes {shape.num_features} features, not {found}")
-            parts.append(scaling.scaled(data.x, settings.scaling, self.moments))
-        if self.positions is not None:
-            parts.append(rows_of(self.positions, rows).to(device))
-        if self.labels is not None:
-            labels = rows_of(self.labels, rows, missing=-1).to(device)
-            parts.append(
-                (labels[:, None] == torch.arange(shape.num_classes or 0).to(device)).float()
-            )
-        if self.summaries is not None:
-            parts.append(
-                (rows_of(self.summaries, rows) if summaries is None else summaries).to(device)
-            )
-        out.x = features.joined(parts) if parts else torch.empty(data.num_nodes, 0, device=device)
-        if not shape.weighted:
-            out.pop("edge_weight", None)
-        elif "edge_weight" not in out:
-            raise ValueError("the model was trained with edge weights, but data has no edge_weight")
-        if not settings.message_passing:
-            out = transforms.only_edges(out, torch.zeros(out.num_edges, dtype=torch.bool))
-        out = transforms.with_reverses(out) if settings.reverse_edges else out
-        out = transforms.with_self_loops(out) if settings.self_loops else out
-        if settings.diffusion:
-            out = diffused(out, settings.diffusion, shape.lossy_diffusion)
-        return transforms.degree_normalized(out) if settings.degree_norm else out
-
-
-def _network(s: Settings, width: int | None, outputs: int | None) -> SAGENet:
-    """With no `width`, it follows an encoder, which does the input dropout."""
-    net = SAGENet(
-        width or s.hidden,
-        s.hidden,
-        len(s.fanouts),
-        outputs,
-        s.dropout,
-        s.head,
-        input_dropout=s.input_dropout if width else 0.0,
-        norm=None if s.norm == "none" else s.norm,
-        residual=s.residual,
-        act=None if s.act == "none" else s.act,
-        last_act=s.last_act,
-        aggr=s.aggr,
-        normalize=s.normalize,
-        q_act=None if s.q_act == "none" else s.q_act,
-        bias=s.project,
-        project=s.project,
-        root_scale=1.0 if s.project else s.root_scale,
-    )
-    for conv in net.modules():
-        if isinstance(conv, WeightedSAGEConv) and s.project:
-            conv.W.weight.data[:, conv.aggr_channels :] *= s.root_scale
-    return net
-
-
-def _decoder(settings: Settings, shape: Shape) -> Decoder | None:
-    if shape.num_classes is not None:
-        return LabelDecoder(settings.hidden, shape.num_classes) if shape.on_pairs else None
-    if settings.decoder == "dot":
-        return DotDecoder()
-    return (MLPDecoder if settings.decoder == "mlp" else DistMultDecoder)(settings.hidden)
+    @property
+    def positions(self) -> Tensor | None:
+        return self.preprocessor.positions
 
 
 @torch.no_grad()
@@ -335,28 +232,10 @@ def new_model(
     settings: Settings, shape: Shape, data: CompressedData, labels: Tensor | None = None
 ) -> Model:
     """An untrained model for `data` and its nodes' training `labels` (-1 elsewhere)."""
-    if settings.label_inputs and not (shape.on_pairs or isinstance(shape.target, Classes)):
-        raise ValueError("label_inputs needs one class a node")
-    if settings.scaling != "none" and "x" not in data:
-        raise ValueError("scaling needs features, but the graph has no x")
     model = Model(settings, shape)
     if settings.feature_scale != 1 and model.encoder and model.encoder.projection is None:
         raise ValueError("feature_scale needs features, but the graph has no x")
-    sees_degree = settings.aggr == "sum" and model.moments is None
-    x = data.x if "x" in data and not (shape.num_nodes or sees_degree) else None
-    exact = settings.scaling in ("robust", "mixed")
-    if x is not None and features.is_constant(x if exact else features.narrowed(x)):
-        raise ValueError(
-            "x is the same for every node, so they would all get the same output: give it "
-            "features, or set positions (such as 128)"
-        )
-    if model.moments is not None:
-        model.moments = scaling.fitted(data.x, settings.scaling)
-    if settings.positions:
-        undirected = transforms.with_reverses(data).adjacency
-        model.positions = features.positional_encoding(undirected, settings.positions)
-    if model.labels is not None:
-        model.labels = labels
+    model.preprocessor.fit(data, labels)
     if model.encoder is not None and model.encoder.table is not None and shape.target is None:
         # No step may ever reach a node without links, which is then better off as a new one.
         model.encoder.table[Links(data).undirected.ptr.diff() == 0] = 0

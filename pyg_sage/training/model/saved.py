@@ -112,8 +112,10 @@ def _read(folder: Path) -> Model:
         if not (folder / name).is_file() or checksum(folder / name) != expected:
             raise ValueError(f"{name} is missing, or does not match its checksum")
     settings = stored_settings(description["settings"])
-    shape = Shape(**description["shape"] | {"graphs": tuple(description["shape"]["graphs"])})
+    shape = Shape.stored(description["shape"])
     weights = load_file(folder / _WEIGHTS)
+    for name in weights.keys() & {"moments", "positions", "labels"}:  # As format 1 names them.
+        weights[f"preprocessor.{name}"] = weights.pop(name)
     if len(settings.fanouts) > len(weights):
         raise ValueError(f"{_WEIGHTS} has fewer than {len(settings.fanouts)} layers")
     with torch.device("meta"):  # Nothing is allocated until the weights bear the sizes out.

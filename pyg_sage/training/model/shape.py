@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.training.model.graphs import fingerprint
+from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.targets import Classes, MultiLabel, Numbers, Target
 from pyg_sage.training.settings import Settings
 
@@ -25,6 +27,16 @@ class Shape:
     num_summaries: int = 0  #: The columns that sum up the labels of a node's pairs.
     y_mean: float = 0.0
     y_std: float = 0.0  #: 0 unless the target is a number.
+    calibrated: bool = False  #: Whether validation has a say in the probabilities.
+    own_network: bool = False  #: Whether the user supplies the network.
+    schema: Schema | None = None  #: For a graph with types, times or edge features.
+
+    @classmethod
+    def stored(cls, values: dict[str, Any]) -> "Shape":
+        """From JSON, which has lists for tuples."""
+        values = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+        schema = values.get("schema") and Schema.stored(values["schema"])
+        return cls(**values | {"schema": schema})
 
     @property
     def target(self) -> Target | None:

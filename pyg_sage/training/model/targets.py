@@ -1,10 +1,13 @@
 """What a model predicts. A target owns its width, its loss, its prediction and its metrics."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch.nn.functional as F
 from torch import Tensor
+
+from pyg_sage.training.settings import Settings
 
 _IMBALANCED = 0.85  # With this fraction in one class, accuracy hardly sees the others.
 _RARE = 0.2  # Of the commonest class's size.
@@ -17,6 +20,10 @@ class Target(ABC):
     @abstractmethod
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         """The mean loss of these outputs."""
+
+    def criterion(self, settings: Settings, y: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """The loss that these settings ask for, given all the training labels."""
+        return self.loss
 
     @abstractmethod
     def predict(self, out: Tensor) -> Tensor:

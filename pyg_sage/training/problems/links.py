@@ -142,7 +142,7 @@ class LinkProblem(Problem):
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
     ) -> Task:
         model = new_model(settings, shape, self.graph)
-        inputs = model.inputs(self.graph)
+        inputs = model.preprocessor(self.graph)
         if settings.loss == "cca":
             task = ViewTask(model, inputs, self.held_out, metrics, world)
             if self.links.train is not None:

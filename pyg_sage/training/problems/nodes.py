@@ -18,8 +18,10 @@ from pyg_sage.training.world import World
 class NodeProblem(Problem):
     foreign_settings = LINK_SETTINGS
 
-    def __init__(self, data: Data, graph: CompressedData, seed: int) -> None:
-        self.labels = labels = Labels.of(data, graph.num_nodes, seed)
+    def __init__(
+        self, data: Data, graph: CompressedData, seed: int, task: str | None = None
+    ) -> None:
+        self.labels = labels = Labels.of(data, graph.num_nodes, seed, task)
         super().__init__(data, graph, labels.read)
         self.notes += labels.notes
         self.split, self.target = labels.split, labels.target
@@ -42,4 +44,4 @@ class NodeProblem(Problem):
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
     ) -> Task:
         model = new_model(settings, shape, self.graph, self.labels.known())
-        return NodeTask(model, model.inputs(self.graph), self.labels, metrics, world)
+        return NodeTask(model, model.preprocessor(self.graph), self.labels, metrics, world)

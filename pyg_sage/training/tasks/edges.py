@@ -34,14 +34,14 @@ class EdgeTask(Task):
         super().__init__(model, self._inputs(labels.train), metrics, world)
         known = torch.cat([labels.train, labels.valid])
         self.test_data = placement.place(self._inputs(known), model.net, world.device)[0]
-        if model.summaries is not None:
-            model.summaries = labels.summaries(known, model.shape.num_nodes)
+        if model.shape.num_summaries:
+            model.preprocessor.summaries = labels.summaries(known, model.shape.num_nodes)
         self.num_items, self.batch_size = labels.fold_size, self.settings.batch_size
 
     def _inputs(self, known: Tensor) -> CompressedData:
-        graph, wanted = self.graph_given(known), self.model.summaries is not None
+        graph, wanted = self.graph_given(known), self.model.shape.num_summaries
         summaries = self.labels.summaries(known, graph.num_nodes) if wanted else None
-        return self.model.inputs(graph, summaries=summaries)
+        return self.model.preprocessor(graph, summaries=summaries)
 
     def batches(self, order: torch.Generator) -> Iterator[Data]:
         known, asked = self.labels.fold(order)

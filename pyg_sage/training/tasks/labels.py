@@ -41,7 +41,7 @@ class Labels:
         return torch.full_like(self.y, -1).index_copy_(0, self.train, self.y[self.train])
 
     @classmethod
-    def of(cls, data: Data, num_nodes: int, seed: int = 0) -> "Labels":
+    def of(cls, data: Data, num_nodes: int, seed: int = 0, task: str | None = None) -> "Labels":
         """Reads `y`, the split and, if present, `num_classes`.
 
         Without a split, the labelled nodes (`y` at least 0) are split 60/20/20 by the seed. Without

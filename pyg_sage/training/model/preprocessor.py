@@ -1,0 +1,156 @@
+"""What turns a graph into a network's input: scaled features, per-node state and added edges."""
+
+import copy
+import warnings
+
+import torch
+from torch import Tensor
+
+from pyg_sage.graph import CompressedData, sparse, transforms
+from pyg_sage.graph.diffusion import diffused
+from pyg_sage.training.model import features, scaling
+from pyg_sage.training.model.graphs import fingerprint
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.state import Ids, rows_of, state_rows
+from pyg_sage.training.model.targets import Classes
+from pyg_sage.training.settings import Settings
+
+_HOW_TO_MATCH = (
+    "Pass ids='same' if its nodes are numbered the same, or a tensor of each node's id in the "
+    "training graph"
+)
+
+
+class Preprocessor(torch.nn.Module):
+    """It is fitted once, before training, and stays on the CPU or with the graph.
+
+    `features` works row by row, so that it serves a neighbourhood as it does the whole graph.
+    """
+
+    moments: Tensor | None
+    positions: Tensor | None
+    labels: Tensor | None
+    summaries: Tensor | None
+
+    def __init__(self, settings: Settings, shape: Shape) -> None:
+        super().__init__()
+        self.settings, self.shape = settings, shape
+        s, nodes = settings, shape.num_nodes
+        #: The last columns, which hold labels.
+        self.num_labels = 0 if shape.on_pairs else s.label_inputs * (shape.num_classes or 0)
+        self.width = shape.num_features + s.positions + shape.num_summaries + self.num_labels
+        buffers = {
+            "moments": scaling.unfitted(s.scaling, shape.num_features),
+            "positions": torch.empty(nodes, s.positions) if s.positions else None,
+            "labels": torch.empty(nodes, dtype=torch.long) if self.num_labels else None,
+            "summaries": torch.zeros(nodes, shape.num_summaries) if shape.num_summaries else None,
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer)
+
+    def fit(self, data: CompressedData, labels: Tensor | None = None) -> None:
+        """Learns from the training graph, and from its nodes' training `labels`."""
+        settings, shape = self.settings, self.shape
+        if settings.label_inputs and not (shape.on_pairs or isinstance(shape.target, Classes)):
+            raise ValueError("label_inputs needs one class a node")
+        if settings.scaling != "none" and "x" not in data:
+            raise ValueError("scaling needs features, but the graph has no x")
+        sees_degree = settings.aggr == "sum" and self.moments is None
+        x = data.x if "x" in data and not (shape.num_nodes or sees_degree) else None
+        exact = settings.scaling in ("robust", "mixed")
+        if x is not None and features.is_constant(x if exact else features.narrowed(x)):
+            raise ValueError(
+                "x is the same for every node, so they would all get the same output: give it "
+                "features, or set positions (such as 128)"
+            )
+        if self.moments is not None:
+            self.moments = scaling.fitted(data.x, settings.scaling)
+        if settings.positions:
+            undirected = transforms.with_reverses(data).adjacency
+            self.positions = features.positional_encoding(undirected, settings.positions)
+        if self.labels is not None:
+            self.labels = labels
+
+    @property
+    def serves_other_graphs(self) -> bool:
+        """Whether it can work from features alone, on a graph where it knows no node."""
+        return self.shape.num_features > 0 and self.positions is None and self.labels is None
+
+    def rows(self, data: CompressedData, ids: Ids) -> Tensor | None:
+        """Each node's row in the per-node state; None where they are in the same order."""
+        known = self.shape.num_nodes
+        if known and ids is None and fingerprint(data.adjacency) not in self.shape.graphs:
+            other = "this model holds state for the nodes of one graph, and this graph is another"
+            if not self.serves_other_graphs:
+                raise ValueError(f"{other}. {_HOW_TO_MATCH}")
+            warnings.warn(f"{other}, so only features are used. {_HOW_TO_MATCH}", stacklevel=5)
+            return torch.full((data.num_nodes,), -1)
+        rows = state_rows(ids, data.num_nodes, known)
+        if self.positions is not None and rows is not None and (rows < 0).any():
+            raise ValueError(
+                f"node {int((rows < 0).nonzero()[0])} is new, and this model cannot serve unseen "
+                f"nodes: it knows {known} nodes by their place in its training graph"
+            )
+        return rows
+
+    def forward(
+        self, data: CompressedData, rows: Tensor | None = None, summaries: Tensor | None = None
+    ) -> CompressedData:
+        """The graph as the encoder, or else the network, reads it."""
+        out, state = self.edges(data), self.state(data, rows, summaries)
+        x = data.x if "x" in data else torch.empty(data.num_nodes, 0)
+        out.x = self.features(x, state).to(data.adjacency.ptr.device)
+        return out
+
+    def state(
+        self, data: CompressedData, rows: Tensor | None = None, summaries: Tensor | None = None
+    ) -> list[Tensor]:
+        """The per-node state of this graph's nodes, as dense columns. Labels come last."""
+        parts = []
+        if self.positions is not None:
+            parts.append(rows_of(self.positions, rows))
+        if self.summaries is not None:
+            parts.append(rows_of(self.summaries, rows) if summaries is None else summaries)
+        if self.labels is not None:
+            labels = rows_of(self.labels, rows, missing=-1)
+            parts.append((labels[:, None] == torch.arange(self.num_labels).to(labels)).float())
+        return parts
+
+    def features(self, x: Tensor, state: list[Tensor]) -> Tensor:
+        """Some nodes' scaled `x`, which may have no columns, beside their rows of `state`."""
+        parts = [part.to(x.device) for part in state]
+        if width := self.shape.num_features:
+            if x.size(1) != width:
+                raise ValueError(f"the model takes {width} features, not {x.size(1)}")
+            parts.insert(0, scaling.scaled(x, self.settings.scaling, self.moments))
+        return features.joined(parts) if parts else torch.empty(len(x), 0, device=x.device)
+
+    def edges(self, data: CompressedData) -> CompressedData:
+        """The graph that messages pass over, with no attribute but its weights."""
+        out, shape, settings = copy.copy(data), self.shape, self.settings
+        for key in "side", "x", *["edge_weight"] * (not shape.weighted):
+            out.pop(key, None)
+        if shape.weighted and "edge_weight" not in out:
+            raise ValueError("the model was trained with edge weights, but data has no edge_weight")
+        if not settings.message_passing:
+            out = transforms.only_edges(out, torch.zeros(out.num_edges, dtype=torch.bool))
+        out = transforms.with_reverses(out) if settings.reverse_edges else out
+        out = transforms.with_self_loops(out) if settings.self_loops else out
+        if settings.diffusion:
+            out = diffused(out, settings.diffusion, shape.lossy_diffusion)
+        return transforms.degree_normalized(out) if settings.degree_norm else out
+
+    def hide(self, x: Tensor, nodes: Tensor, seeds: Tensor) -> None:
+        """Blanks what a training step must not see, in these `nodes`' rows of the input.
+
+        That is the label of each of the labelled `seeds`, in every copy of it. The state's columns
+        are the last of `x`.
+        """
+        if not self.num_labels or len(seeds) == 0:
+            return
+        seeds, first = seeds.sort().values, x.size(1) - self.num_labels
+        hidden = seeds[torch.searchsorted(seeds, nodes).clamp_(max=len(seeds) - 1)] == nodes
+        if sparse.is_csr(x):
+            x.values().masked_fill_(sparse.per_entry(x, hidden) & (x.col_indices() >= first), 0)
+        else:
+            x[:, first:].masked_fill_(hidden[:, None], 0)

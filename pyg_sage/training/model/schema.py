@@ -1,0 +1,53 @@
+"""What a model expects of a graph with types, times or edge features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pyg_sage.graph.typed import EdgeType, NodeType
+
+
+@dataclass(frozen=True)
+class NodeSchema:
+    count: int  #: In the training graph.
+    width: int  #: Of `x`; 0 for none.
+    scaling: str
+    dates: int  #: The number of date columns.
+    timed: bool
+
+
+@dataclass(frozen=True)
+class EdgeSchema:
+    kind: EdgeType
+    width: int  #: Of `edge_attr`; 0 for none.
+    scaling: str
+    weighted: bool
+    timed: bool
+    reverse: bool  #: Whether the model adds the reverse relation.
+
+    @property
+    def kinds(self) -> list[EdgeType]:
+        """This relation, and any reverse that is added."""
+        src, name, dst = self.kind
+        return [self.kind] + [(dst, f"{name} reversed", src)] * self.reverse
+
+
+@dataclass(frozen=True)
+class Schema:
+    """In one id space for all types, their nodes follow one another in the order of `nodes`."""
+
+    nodes: dict[NodeType, NodeSchema]
+    edges: tuple[EdgeSchema, ...]
+    target: NodeType | EdgeType  #: The type that has the labels, or the links to predict.
+    span: float = 0.0  #: The length of the training period; 0 without times.
+    dated: bool = False  #: Whether the times were dates, and not numbers.
+
+    @classmethod
+    def stored(cls, values: dict[str, Any]) -> "Schema":
+        """From JSON, which has lists for tuples."""
+        target = values["target"]
+        parts = {
+            "nodes": {kind: NodeSchema(**own) for kind, own in values["nodes"].items()},
+            "edges": tuple(EdgeSchema(**e | {"kind": tuple(e["kind"])}) for e in values["edges"]),
+            "target": target if isinstance(target, str) else tuple(target),
+        }
+        return cls(**values | parts)
