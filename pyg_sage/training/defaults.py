@@ -9,9 +9,10 @@ import math
 from dataclasses import replace
 
 from pyg_sage.graph import CompressedData
+from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.features import is_nearly_constant, is_sparse
 from pyg_sage.training.model.scaling import numeric_columns
-from pyg_sage.training.model.targets import Classes
+from pyg_sage.training.model.targets import Classes, Numbers, Target
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.links import pairs_a_step
@@ -71,14 +72,24 @@ def _consistent(settings: Settings, weight: float, smoothing: int) -> Settings:
     return replace(pseudo_labels, consistency=weight, smoothing=smoothing)
 
 
-def for_nodes(data: CompressedData, labels: Labels) -> list[Settings]:
-    """The candidates for node classification."""
+def with_loss(settings: Settings, target: Target, metric: Metric | None) -> Settings:
+    """The settings with the loss that suits the metric."""
+    name = metric and metric.name
+    if isinstance(target, Numbers) and name == "mae":
+        return replace(settings, regression_loss="absolute")
+    if isinstance(target, Numbers) and name in ("rmse", "r2"):
+        return replace(settings, regression_loss="squared")
+    return settings
+
+
+def for_nodes(data: CompressedData, labels: Labels, metric: Metric | None = None) -> list[Settings]:
+    """The candidates for classes or numbers on nodes."""
     train, degree = len(labels.train), data.num_edges / data.num_nodes
     inputs, single = _inputs(data), isinstance(labels.target, Classes)
     directed = not data.adjacency.edge_stats().symmetric
     few = single and train < _FEW_LABELS * data.num_nodes
     base = replace(
-        inputs,
+        with_loss(inputs, labels.target, metric),
         reverse_edges=directed,
         label_inputs=inputs.positions > 0 and single,
         batch_size=min(2048, max(256, math.ceil(train / 4))),

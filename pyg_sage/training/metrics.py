@@ -9,6 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pyg_sage.training.model.targets import Numbers, Target
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -16,8 +18,9 @@ class Metric:
 
     Args:
         name: Its name in reports.
-        score: For nodes, `score(logits, labels)`. For links, `score(positives, negatives)` takes
-            the pairs' scores: [P], and [M] or, where each positive has its own negatives, [P, K].
+        score: For classes, `score(logits, labels)`. For numbers, `score(predictions, labels)`, both
+            [N] or [N, K], with NaN for a missing label. For links, `score(positives, negatives)`
+            takes the pairs' scores: [P], and [M] or, with each positive's own negatives, [P, K].
             With `top`, `score(hits, counts)` takes [U, top], whether each of a source's best
             candidates is a held-out link, and [U], how many of those it has.
         min_negatives: With fewer, a link metric means nothing and is left out.
@@ -142,19 +145,34 @@ def _map(hits: Tensor, counts: Tensor) -> float:
     return float(((precision * hits).sum(1) / counts.clamp(max=hits.size(1))).mean())
 
 
-def _squared_error(found: Tensor, y: Tensor) -> float:
-    return float((found.double() - y).square().mean())
+def _rmse(found: Tensor, y: Tensor) -> float:
+    return float((found - y).square().mean().sqrt())
+
+
+def _mae(found: Tensor, y: Tensor) -> float:
+    return float((found - y).abs().mean())
 
 
 def _r2(found: Tensor, y: Tensor) -> float:
-    return 1 - _squared_error(found, y) / max(_squared_error(y.double().mean(), y), 1e-300)
+    """Where the labels are all equal, 1 if they are met and otherwise 0, as in scikit-learn."""
+    if (y == y[0]).all():
+        return float((found == y).all())
+    return 1 - (_rmse(found, y) / _rmse(y.mean(), y)) ** 2
+
+
+def _each_target(found: Tensor, y: Tensor, score: Callable[[Tensor, Tensor], float]) -> float:
+    """The mean over the columns, each without its gaps."""
+    found, y = found.double().reshape(len(y), -1).t(), y.double().reshape(len(y), -1).t()
+    columns = zip(found, y, ~y.isnan(), strict=True)
+    scores = [score(ours[known], true[known]) for ours, true, known in columns if known.any()]
+    return sum(scores) / len(scores)
 
 
 _OF_THE_TOP = {"recall": _recall, "ndcg": _ndcg, "map": _map}
 NUMBER_METRICS = (
-    Metric("rmse", lambda found, y: _squared_error(found, y) ** 0.5, maximize=False, percent=False),
-    Metric("mae", lambda found, y: float((found - y).abs().mean()), maximize=False, percent=False),
-    Metric("r2", _r2, percent=False),
+    Metric("rmse", partial(_each_target, score=_rmse), maximize=False, percent=False),
+    Metric("mae", partial(_each_target, score=_mae), maximize=False, percent=False),
+    Metric("r2", partial(_each_target, score=_r2), percent=False),
 )
 NODE_METRICS = (
     Metric("accuracy", _accuracy),
@@ -182,8 +200,15 @@ def resolve(metric: str | Metric, known: tuple[Metric, ...]) -> Metric:
     return found
 
 
-def node_metric(metric: str | Metric) -> Metric:
-    return resolve(metric, NODE_METRICS)
+def label_metrics(
+    metric: str | Metric | None, target: Target, y: Tensor, lacks: Callable[[Metric], str | None]
+) -> tuple[Metric, ...]:
+    """The user's metric, or those that suit the training labels `y`, but for any that `lacks`."""
+    known = NUMBER_METRICS if isinstance(target, Numbers) else NODE_METRICS
+    if metric is not None:
+        return (resolve(metric, known),)
+    suitable = (resolve(name, known) for name in target.default_metrics(y))
+    return tuple(metric for metric in suitable if not lacks(metric))
 
 
 def link_metric(metric: str | Metric) -> Metric:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 PSEUDO_LABEL_SETTINGS = ("unlabelled_batch", "sharpening", "confidence", "smoothing")
+LABEL_SETTINGS = ("regression_loss", "class_weight")
 LINK_SETTINGS = (
     "loss",
     "temperature",
@@ -77,6 +78,9 @@ class Settings:
         weight_decay: Adam's L2 penalty.
         averaging: The decay of an EMA of the weights, which is scored and kept; 0 for none.
         precision: The precision of matrix products. tf32 differs from float32 on CUDA only.
+        regression_loss: For numbers. "squared" aims at the mean, "absolute" at the median, and
+            "huber" in between. "auto" is "huber" for heavy tails, and otherwise "squared".
+        class_weight: "balanced" weighs a label by 1 / its class's size, and "sqrt" by that's root.
         consistency: Nodes: the weight of a loss on unlabelled nodes, against pseudo-labels.
         unlabelled_batch: Nodes: unlabelled nodes a step for that loss.
         sharpening: Nodes: the temperature that sharpens the pseudo-labels.
@@ -136,6 +140,8 @@ class Settings:
     averaging: float = 0.0
     precision: Literal["float32", "tf32", "bf16"] = "float32"
 
+    regression_loss: Literal["auto", "squared", "huber", "absolute"] = "auto"
+    class_weight: Literal["none", "sqrt", "balanced"] = "none"
     consistency: float = 0.0
     unlabelled_batch: int = 1024
     sharpening: float = 0.5
@@ -195,6 +201,11 @@ class Settings:
             raise ValueError(f"{name} needs id_embeddings")
         for name in changed(self, _NOT_READ_BY[self.loss]):
             raise ValueError(f"{name} would be ignored: loss={self.loss!r} does not read it")
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a model holds something for each node of its training graph."""
+        return bool(self.positions or self.label_inputs or self.id_embeddings)
 
     @property
     def by_source(self) -> bool:

@@ -201,8 +201,8 @@ def _repeat(
         if report.models:
             candidates, metrics = [report.settings], report.metrics
         else:
-            candidates = problem.default_settings() if candidates is None else candidates
             metrics = problem.metrics(metric)
+            candidates = problem.default_settings(metrics[0]) if candidates is None else candidates
         problem.check(candidates, metrics[0])
         names = [f"run {seed} try {i + 1}" for i in range(len(candidates))]
         tries = dict(zip(names if len(names) > 1 else [f"run {seed}"], candidates, strict=True))

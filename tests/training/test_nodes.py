@@ -152,7 +152,7 @@ def spoil(key, index, value):
         (spoil("y", 4, -1), "node 4 has the label -1"),
         (spoil("y", 13, 10**9), "node 13 has the label 1000000000"),
         (lambda d: d.update({"num_classes": 2}), "node 2 has the label 2"),
-        (lambda d: d.update({"y": d.y + 0.5}), "integers"),
+        (lambda d: d.update({"y": d.y + 0.5, "num_classes": 3}), "integers"),
         (spoil("y", slice(None), 1), "every training node has class 1"),
         (spoil("train_mask", slice(None), False), "training set is empty"),
         (spoil("test_mask", 0, True), "node 0 is in more than one"),

@@ -1,7 +1,7 @@
 """What a model takes from the graph that it is trained on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyg_sage.graph import CompressedData
@@ -25,8 +25,10 @@ class Shape:
     two_sided: bool = False
     on_pairs: bool = False  #: Whether the target belongs to pairs, and not to nodes.
     num_summaries: int = 0  #: The columns that sum up the labels of a node's pairs.
-    y_mean: float = 0.0
-    y_std: float = 0.0  #: 0 unless the target is a number.
+    #: For a target of numbers, the fields of `Numbers`.
+    y_center: tuple[float, ...] = ()
+    y_scale: tuple[float, ...] = ()
+    y_tail: tuple[float, ...] = ()
     calibrated: bool = False  #: Whether validation has a say in the probabilities.
     own_network: bool = False  #: Whether the user supplies the network.
     schema: Schema | None = None  #: For a graph with types, times or edge features.
@@ -42,8 +44,8 @@ class Shape:
     def target(self) -> Target | None:
         if self.num_classes is None:
             return None
-        if self.y_std:
-            return Numbers(self.num_classes, self.y_mean, self.y_std)
+        if self.y_scale:
+            return Numbers(self.num_classes, self.y_center, self.y_scale, self.y_tail)
         return (MultiLabel if self.multilabel else Classes)(self.num_classes)
 
     @classmethod
@@ -55,17 +57,26 @@ class Shape:
         target: Target | None,
     ) -> "Shape":
         """For training on `data`. The `others` are its fingerprints with held-out edges."""
-        tied = bool(settings.positions or settings.label_inputs or settings.id_embeddings)
-        names = [fingerprint(data.adjacency), *others] if tied else []
-        return cls(
+        names = [fingerprint(data.adjacency), *others] if settings.has_state else []
+        shape = cls(
             data.x.size(1) if "x" in data else 0,
-            None if target is None else target.width,
-            isinstance(target, MultiLabel),
+            None,
             weighted="edge_weight" in data and settings.edge_weight != "ignore",
-            num_nodes=data.num_nodes if tied else 0,
+            num_nodes=data.num_nodes if settings.has_state else 0,
             graphs=tuple(dict.fromkeys(names)),
             lossy_diffusion=False,
             two_sided="side" in data,
-            y_mean=target.mean if isinstance(target, Numbers) else 0.0,
-            y_std=target.std if isinstance(target, Numbers) else 0.0,
+        )
+        return shape if target is None else shape.with_target(target)
+
+    def with_target(self, target: Target) -> "Shape":
+        """The same shape, but for what it predicts."""
+        numbers = target if isinstance(target, Numbers) else Numbers(0, (), (), ())
+        return replace(
+            self,
+            num_classes=target.width,
+            multilabel=isinstance(target, MultiLabel),
+            y_center=numbers.center,
+            y_scale=numbers.scale,
+            y_tail=numbers.tail,
         )

@@ -14,7 +14,7 @@ from pyg_sage.graph.arrays import as_dates
 from pyg_sage.graph.transforms import among, only_edges
 from pyg_sage.training import defaults
 from pyg_sage.training.baselines.edges import edge_baselines
-from pyg_sage.training.metrics import NODE_METRICS, NUMBER_METRICS, Metric, one_class, resolve
+from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
@@ -92,15 +92,12 @@ class EdgeProblem(Problem):
         width = self.labels.summaries(self.labels.train[:0], 0).size(1) * settings.label_inputs
         return replace(super().shape(settings), on_pairs=True, num_summaries=width)
 
-    def default_settings(self) -> list[Settings]:
+    def default_settings(self, metric: Metric) -> list[Settings]:
         return defaults.for_edges(self.graph, self.labels)
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
-        known = NUMBER_METRICS if isinstance(self.target, Numbers) else NODE_METRICS
-        if metric is not None:
-            return (resolve(metric, known),)
-        names = self.labels.target.default_metrics(self.labels.y[self.labels.train])
-        return tuple(m for m in (resolve(name, known) for name in names) if not self.lacks(m))
+        y = self.labels.y[self.labels.train]
+        return label_metrics(metric, self.labels.target, y, self.lacks)
 
     def lacks(self, metric: Metric) -> str | None:
         y = self.labels.y

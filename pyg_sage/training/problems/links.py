@@ -22,7 +22,7 @@ from pyg_sage.training.model.links import Links
 from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.problems.problem import Baselines, Problem
-from pyg_sage.training.settings import PSEUDO_LABEL_SETTINGS, Settings
+from pyg_sage.training.settings import LABEL_SETTINGS, PSEUDO_LABEL_SETTINGS, Settings
 from pyg_sage.training.tasks.held_out import sealed
 from pyg_sage.training.tasks.link_scores import HeldOut
 from pyg_sage.training.tasks.links import LinkTask
@@ -35,7 +35,7 @@ _NO_PAIRS = Pairs(torch.empty(2, 0, dtype=torch.long))
 
 
 class LinkProblem(Problem):
-    foreign_settings = ("consistency", *PSEUDO_LABEL_SETTINGS)
+    foreign_settings = ("consistency", *LABEL_SETTINGS, *PSEUDO_LABEL_SETTINGS)
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class LinkProblem(Problem):
     def shape(self, settings: Settings) -> Shape:
         return Shape.of(settings, self.graph, self._fingerprints(), None)
 
-    def default_settings(self) -> list[Settings]:
+    def default_settings(self, metric: Metric) -> list[Settings]:
         return defaults.for_links(self.graph)
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:

@@ -4,7 +4,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.training import defaults
-from pyg_sage.training.metrics import Metric, node_metric, one_class
+from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.problems.problem import Problem
@@ -27,14 +27,12 @@ class NodeProblem(Problem):
         self.split, self.target = labels.split, labels.target
         self.identity = [labels.train, labels.valid, labels.test, labels.y]
 
-    def default_settings(self) -> list[Settings]:
-        return defaults.for_nodes(self.graph, self.labels)
+    def default_settings(self, metric: Metric) -> list[Settings]:
+        return defaults.for_nodes(self.graph, self.labels, metric)
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
-        if metric is not None:
-            return (node_metric(metric),)
-        names = self.labels.target.default_metrics(self.labels.y[self.labels.train])
-        return tuple(metric for metric in map(node_metric, names) if not self.lacks(metric))
+        y = self.labels.y[self.labels.train]
+        return label_metrics(metric, self.labels.target, y, self.lacks)
 
     def lacks(self, metric: Metric) -> str | None:
         y = self.labels.y

@@ -93,7 +93,7 @@ class Problem(ABC):
         return None
 
     @abstractmethod
-    def default_settings(self) -> list[Settings]:
+    def default_settings(self, metric: Metric) -> list[Settings]:
         """The candidates, for when the user gives none."""
 
     @abstractmethod

@@ -36,6 +36,7 @@ class EdgeTask(Task):
         self.test_data = placement.place(self._inputs(known), model.net, world.device)[0]
         if model.shape.num_summaries:
             model.preprocessor.summaries = labels.summaries(known, model.shape.num_nodes)
+        self.criterion = labels.target.criterion(self.settings, labels.y[labels.train])
         self.num_items, self.batch_size = labels.fold_size, self.settings.batch_size
 
     def _inputs(self, known: Tensor) -> CompressedData:
@@ -60,7 +61,7 @@ class EdgeTask(Task):
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
         assert decoder is not None
         src, dst = out.index_select(0, batch.ends.flatten()).chunk(2)
-        return self.labels.target.loss(decoder(src, dst).float(), batch.y) * batch.loss_weight
+        return self.criterion(decoder(src, dst).float(), batch.y) * batch.loss_weight
 
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
         labels, decoder = self.labels, self.model.decoder

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.datasets.splits import random_split
 from pyg_sage.graph.attributes import node_ids
-from pyg_sage.training.model.targets import Classes, MultiLabel, Target
+from pyg_sage.training.model.targets import Classes, MultiLabel, Numbers, Target
 
 _PARTS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing"}
 _FORMS = "mask|masks|idx|index|indices|id|ids|node|nodes|set"
@@ -19,6 +19,7 @@ _HINTS = (
     "(train|valid|test|eval|hold|held|split|fold|partition|(un)?label+ed|(un)?seen).*|.*masks?"
     "|(tr|trn|va|val|vl|vld|dev|te|ts|tst)(idx|ids?|set)?|cv|kfold|oos|subset"
 )
+_FOR_AMOUNTS = "For amounts, pass task='regression'"
 _MAX_OBVIOUS_CLASSES = 10
 _NOISE = 2.0  # In the square root of a count, whose standard deviation is 0.5.
 
@@ -37,24 +38,35 @@ class Labels:
     notes: tuple[str, ...]  #: How `y` was read, where it could have been meant otherwise.
 
     def known(self) -> Tensor:
-        """`y` on the training nodes, and -1 elsewhere."""
-        return torch.full_like(self.y, -1).index_copy_(0, self.train, self.y[self.train])
+        """`y` on the training nodes. Elsewhere it is -1, or NaN for numbers."""
+        gap = torch.nan if isinstance(self.target, Numbers) else -1
+        return torch.full_like(self.y, gap).index_copy_(0, self.train, self.y[self.train])
 
     @classmethod
     def of(cls, data: Data, num_nodes: int, seed: int = 0, task: str | None = None) -> "Labels":
         """Reads `y`, the split and, if present, `num_classes`.
 
-        Without a split, the labelled nodes (`y` at least 0) are split 60/20/20 by the seed. Without
-        validation nodes, a fifth of the training nodes is set aside. Unlabelled test nodes are not
-        scored.
+        Without a split, the labelled nodes are split 60/20/20 by the seed: those with a class from
+        0 up, or with a number that is not NaN. Without validation nodes, a fifth of the training
+        nodes is set aside. Unlabelled test nodes are not scored.
         """
         y = _read_y(data, num_nodes)
-        labelled = y >= 0 if y.dim() == 1 else (y >= 0).all(1)
-        classes = torch.where(labelled, y.long() if y.dim() == 1 else 0, -1)
         (train, valid, test), names = _given_split(data, num_nodes)
+        given = [part for part in (train, valid, test) if part is not None]
+        regression = _is_regression(data, y[torch.cat(given)] if given else y, task)
+        cells = y.reshape(num_nodes, -1)
+        labelled = ~cells.isnan().all(1) if regression else (cells >= 0).all(1)
+        classes = torch.where(labelled, 0 if regression or y.dim() == 2 else y.long(), -1)
         split, notes = ", ".join(names), []
+        if regression and train is not None:
+            notes += _unlabelled(y[train[~labelled[train]]], f"the {len(train):,} training nodes")
+            train = train[labelled[train]]
+        if regression and valid is not None:
+            notes += _unlabelled(y[valid[~labelled[valid]]], f"the {len(valid):,} validation nodes")
+            valid = valid[labelled[valid]]
         if train is None:
-            _check_negative_labels(data, y)
+            if not regression:
+                _check_negative_labels(data, y)
             train, valid, test = (m.nonzero()[:, 0] for m in random_split(classes, seed=seed))
             split = f"random 60/20/20 of the {int(labelled.sum()):,} labelled nodes"
             notes += _unlabelled(y[~labelled], f"the {num_nodes:,} nodes")
@@ -74,22 +86,57 @@ class Labels:
         used = torch.cat([train, valid, test])
         if len(twice := (used.bincount() > 1).nonzero()):
             raise ValueError(f"node {int(twice[0])} is in more than one of {', '.join(names)}")
-        read = "y", "num_classes", *names
-        if y.dim() == 2:
-            _refuse(used, y, ((y[used] != 0) & (y[used] != 1)).any(1), "labels must be 0 or 1")
-            if y[used].sum(1).max() == 1:
-                notes.append(
-                    f"No node has more than one of y's {y.size(1)} labels, yet each is learnt as a "
-                    "yes or no of its own. For one class a node, pass y.argmax(1), with -1 for no "
-                    "label."
-                )
-            return cls(y.float(), train, valid, test, MultiLabel(y.size(1)), split, read, (*notes,))
-        target = Classes(_num_classes(data, y, used))
-        if len(classes[train].unique()) < 2:
-            raise ValueError(f"every training node has class {int(y[train[0]])}: it takes two")
-        if "num_classes" not in data:
-            notes += _doubts(classes[used].bincount())
-        return cls(classes, train, valid, test, target, split, read, (*notes,))
+        if regression:
+            y, read = y.double(), ("y", *names)
+            target, doubts = _numbers(y, train, used)
+        else:
+            read = "y", "num_classes", *names
+            if y.dim() == 2:
+                y, (target, doubts) = y.float(), _several_labels(y, used)
+            else:
+                y, (target, doubts) = classes, _classes(data, y, train, used, task is not None)
+        return cls(y, train, valid, test, target, split, read, (*notes, *doubts))
+
+
+def _is_regression(data: Data, y: Tensor, task: str | None) -> bool:
+    """Unless told, whether some of these labels are not whole numbers."""
+    if task not in (None, "classification", "regression"):
+        raise ValueError(f"task must be 'classification' or 'regression', not {task!r}")
+    if task is None and y.is_floating_point() and "num_classes" not in data:
+        return bool((y.frac().abs() > 0).any())
+    return task == "regression"
+
+
+def _numbers(y: Tensor, train: Tensor, used: Tensor) -> tuple[Target, list[str]]:
+    """The target, and any note on it; likewise in the next two."""
+    cells, notes = y.reshape(len(y), -1), []
+    _refuse(used, y, cells[used].isinf().any(1), "numbers must be finite, or NaN for no label")
+    for index, column in enumerate(cells[train].t()):
+        name, values = "y" if y.dim() == 1 else f"y[:, {index}]", column[~column.isnan()].unique()
+        if len(values) < 2:
+            raise ValueError(f"{name} needs two different values among the training nodes")
+        if values[0] == -1 and values[1] >= 0 and len(values) > _MAX_OBVIOUS_CLASSES:
+            notes.append(f"In {name}, -1 is taken as a number. NaN marks a missing one.")
+    return Numbers.of(y[train]), notes
+
+
+def _several_labels(y: Tensor, used: Tensor) -> tuple[Target, list[str]]:
+    wrong = ((y[used] != 0) & (y[used] != 1)).any(1)
+    _refuse(used, y, wrong, f"labels must be 0 or 1. {_FOR_AMOUNTS}")
+    note = (
+        f"No node has more than one of y's {y.size(1)} labels, yet each is learnt as a yes or no "
+        "of its own. For one class a node, pass y.argmax(1), with -1 for no label."
+    )
+    return MultiLabel(y.size(1)), [note] * bool(y[used].sum(1).max() == 1)
+
+
+def _classes(
+    data: Data, y: Tensor, train: Tensor, used: Tensor, declared: bool
+) -> tuple[Target, list[str]]:
+    target = Classes(_num_classes(data, y, used, declared))
+    if len(y[train].unique()) < 2:
+        raise ValueError(f"every training node has class {int(y[train[0]])}: it takes two")
+    return target, [] if declared or "num_classes" in data else _doubts(y[used].long().bincount())
 
 
 def _read_y(data: Data, num_nodes: int) -> Tensor:
@@ -159,14 +206,16 @@ def _check_negative_labels(data: Data, y: Tensor) -> None:
     if values[0] != -1 or values[-1] <= 1:
         raise ValueError(
             f"y runs from {values[0]:g} to {values[-1]:g}. If a negative value means no label, set "
-            "data.num_classes or give train_mask; if it is a class, number the classes from 0"
+            "data.num_classes or give train_mask; if it is a class, number the classes from 0. "
+            + _FOR_AMOUNTS
         )
 
 
-def _num_classes(data: Data, y: Tensor, used: Tensor) -> int:
+def _num_classes(data: Data, y: Tensor, used: Tensor, declared: bool) -> int:
     """Checks that the labels of the used nodes are classes, and not numbers such as prices."""
     values = y[used].double()
-    _refuse(used, y, ~(values >= 0) | (values != values.round()), "classes are integers from 0")
+    wrong = ~(values >= 0) | (values != values.round()) | values.isinf()
+    _refuse(used, y, wrong, f"classes are integers from 0. {_FOR_AMOUNTS}")
     if "num_classes" in data:
         count = int(data.num_classes)
         _refuse(used, y, values >= count, f"num_classes is {count}")
@@ -174,15 +223,14 @@ def _num_classes(data: Data, y: Tensor, used: Tensor) -> int:
     distinct, low, high = len(values.unique()), int(values.min()), int(values.max())
     scattered = low > 1 or distinct < 0.5 * high or distinct > len(used) / 4
     many = distinct > _MAX_OBVIOUS_CLASSES
-    if (
-        high >= len(y)
-        or high > max(_MAX_OBVIOUS_CLASSES, 4 * distinct)
-        or (many and (scattered or y.is_floating_point() or _bell(values.long().bincount())))
-    ):
+    like_amounts = high > max(_MAX_OBVIOUS_CLASSES, 4 * distinct) or (
+        many and (scattered or y.is_floating_point() or _bell(values.long().bincount()))
+    )
+    if high >= len(y) or (like_amounts and not declared):
         raise ValueError(
             f"y has {distinct:,} different values, and node {int(used[values.argmax()])} has the "
-            f"label {high}: these look like amounts, and the trainer only classifies. Put them "
-            "into bins or, if they are classes, number them from 0 and set data.num_classes"
+            f"label {high}: these look like amounts. If so, pass task='regression'. If they are "
+            "classes, number them from 0 and pass task='classification'"
         )
     return high + 1
 
@@ -211,8 +259,8 @@ def _doubts(sizes: Tensor) -> list[str]:
     else:
         return []
     return [
-        f"y is taken as {len(sizes):,} classes in no order, though {doubt}. The trainer has no "
-        "regression on nodes. data.num_classes confirms that they are classes."
+        f"y is taken as {len(sizes):,} classes in no order, though {doubt}. {_FOR_AMOUNTS}; "
+        "task='classification' confirms that they are classes."
     ]
 
 

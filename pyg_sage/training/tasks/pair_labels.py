@@ -159,9 +159,7 @@ def _target(y: Tensor, task: Any, train: Tensor, used: Tensor) -> tuple[Tensor, 
         raise ValueError(f"every training pair has the label {y[train[0]].item()}")
     binary = values.tolist() == [0, 1]
     if task == "regression" or (task is None and y.is_floating_point() and not binary):
-        return y.double(), Numbers(
-            1, float(y[train].double().mean()), float(y[train].double().std())
-        )
+        return y.double(), Numbers.of(y[train])
     countable = (values == values.round()).all() and values[0] >= 0 and values[-1] < _MAX_CLASSES
     if not countable or (task is None and values[-1] >= len(values)):
         raise ValueError(
