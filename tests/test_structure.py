@@ -77,7 +77,8 @@ from pyg_sage import WeightedSAGEConv
 
 def test_every_library_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    declared = {name.split(">=")[0].replace("-", "_") for name in project["dependencies"]}
+    required = project["dependencies"] + project["optional-dependencies"]["text"]
+    declared = {name.split(">=")[0].replace("-", "_") for name in required}
     known = {*sys.stdlib_module_names, "pyg_sage", "llvmlite", "triton"}  # Numba's and torch's.
     imported = {name.split(".")[0] for module in MODULES for name in imports(module)} - known
     assert {"scikit_learn" if name == "sklearn" else name for name in imported} <= declared

@@ -35,6 +35,10 @@ class OptionError(ValueError):
 class ColumnError(ValueError):
     """What is wrong with a column's values; whoever knows the file makes it a `TableError`."""
 
+    def __init__(self, message: str, row: int | None = None) -> None:
+        super().__init__(message)
+        self.row = row  #: The first row that shows it, if one does.
+
 
 @contextmanager
 def as_flags() -> Iterator[None]:

@@ -12,10 +12,15 @@ import pyarrow.compute as pc
 from pyg_sage.tables.errors import ColumnError, show
 
 TEXT = pa.large_string()
-MISSING = (
-    *("", "na", "n/a", "nan", "null", "none", "<na>", "\\n", "?", "-", "–", "—"),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"),
+#: What exports write for no value, and what is no id or category either.
+NULLS = (
+    *("", "NULL", "\\N", "N/A", "n/a", "NaN", "NaT", "<NA>", "(null)"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"),
 )
+#: The same, but a word or a country may be called so.
+_NULL_WORDS = ("NA", "na", "null", "Null", "nan", "None", "none", "?", "-", "–", "—")
+#: No value among numbers, truth values, dates or lists, in any letter case.
+MISSING = tuple(dict.fromkeys(marker.lower() for marker in NULLS + _NULL_WORDS))
 TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 WORDS = "words"  #: The separator of free text: white space, and the punctuation beside it.
 BRACKETED = r"(?s)^(\[.*\]|\{.*\}|\(.*\))$"
@@ -26,6 +31,11 @@ _DECORATION = r"^[$€£¥]\s*|\s*[$€£¥%]$|[\x{a0}\x{202f}'’]"
 _OWED = r"^\(([$€£¥]?[\d,]+\.\d+)\)$|^([\d.,]+)-$"  # Negative amounts in accounts.
 _PUNCTUATION = r"""[.,;:!?"'()“”‘’]*(\s|$)[\s"'(“‘]*|^["'(“‘]+"""
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a column's name, such as `zipCode` or `ZIP_code`, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def is_text(column: pa.Array) -> bool:
@@ -51,6 +61,11 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 def first(column: pa.Array, where: np.ndarray) -> str:
     """The first value at which `where` holds, for a message."""
     return show(column[int(where.argmax())].as_py())
+
+
+def wrong_value(column: pa.Array, where: np.ndarray, expected: str) -> ColumnError:
+    """The error for the first value at which `where` holds."""
+    return ColumnError(f"has {first(column, where)}, which is not {expected}", int(where.argmax()))
 
 
 def positions(text: pa.Array, known: pa.Array | list[str]) -> np.ndarray:
@@ -86,6 +101,33 @@ def as_text(column: pa.Array) -> pa.Array:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise ColumnError(f"holds {column.type} values, not text or numbers") from None
     return blank(text, mask(pc.equal(text, "")))
+
+
+def as_ids(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[str]]:
+    """`column` with null for each marker of no id, and the words that may be such but were kept.
+
+    A word such as `NA` or `null` is a marker if the other ids all have digits, or if none of them
+    is as common.
+    """
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_nan(column), None, column), []
+    if not is_text(column):
+        return column, []
+    suspect = pc.is_in(column, pa.array(NULLS + _NULL_WORDS, column.type))
+    if not pc.any(suspect).as_py():
+        return column, []
+    counts = column.filter(pc.invert(suspect)).drop_null().value_counts()
+    numbered = len(counts) >= 5 and matches(counts.field("values"), r"\d").all()
+    commonest = pc.max(counts.field("counts")).as_py() or 1
+    found = {e["values"]: e["counts"] for e in column.filter(suspect).value_counts().to_pylist()}
+    kept = [word for word in _NULL_WORDS if 0 < found.get(word, 0) <= commonest and not numbered]
+    markers = pa.array([marker for marker in found if marker not in kept], column.type)
+    return blank(column, mask(pc.is_in(column, markers))), kept
+
+
+def without_nulls(text: pa.Array) -> pa.Array:
+    """`text` with null in place of the `NULLS`."""
+    return blank(text, positions(text, list(NULLS)) >= 0)
 
 
 def as_names(column: pa.Array) -> pa.Array:
@@ -144,7 +186,7 @@ def read_numbers(
     empty = mask(text.is_null())
     point, comma = matches(text, _POINT) | empty, matches(text, _COMMA) | empty
     if not (point | comma).all():
-        raise ColumnError(f"has {first(column, ~(point | comma))}, which is not a number")
+        raise wrong_value(column, ~(point | comma), "a number")
     if not point.all() and not comma.all():
         examples = f"{first(column, ~comma)} and {first(column, ~point)}"
         raise ColumnError(f"mixes decimal points and decimal commas, as in {examples}")
@@ -204,10 +246,13 @@ def as_matrix(column: pa.Array, separator: str | None, width: int | None = None)
     lengths = np.bincount(rows, minlength=len(column))
     width = width or int(lengths[lengths.astype(bool).argmax()])
     if (wrong := (lengths != 0) & (lengths != width)).any():
-        example = first(column, wrong)
-        raise ColumnError(f"has a list of {lengths[wrong][0]} numbers, not {width}: {example}")
+        fault = f"has a list of {lengths[wrong][0]} numbers, not {width}: {first(column, wrong)}"
+        raise ColumnError(fault, int(wrong.argmax()))
     matrix = np.full((len(column), width), np.nan)
-    matrix[lengths > 0] = as_flags(items).reshape(-1, width)
+    try:
+        matrix[lengths > 0] = as_flags(items).reshape(-1, width)
+    except ColumnError as error:
+        raise ColumnError(str(error), None if error.row is None else int(rows[error.row])) from None
     return matrix
 
 

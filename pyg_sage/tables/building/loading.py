@@ -10,8 +10,9 @@ from torch_geometric.data import Data
 
 from pyg_sage.tables.building.edges import choose_ends, merge_edges, read_weights
 from pyg_sage.tables.building.ids import choose_id, number_nodes
-from pyg_sage.tables.building.nodes import encode_features, fit_features, fit_labels
+from pyg_sage.tables.building.nodes import fit_labels
 from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.columns.features import Label, encode_features, fit_features
 from pyg_sage.tables.errors import TableError, show, show_all
 from pyg_sage.tables.io.layout import Hints
 from pyg_sage.tables.io.reading import read_table
@@ -44,7 +45,9 @@ def read_graph(declared: Declaration) -> TableGraph:
             if schema.label == schema.id:
                 raise nodes.error(f"column {show(schema.id)} is both id and label; pass --id")
             schema.classes, y = fit_labels(nodes, schema.label)
-        schema.features = fit_features(nodes, schema, declared.features, y)
+        names = [name for name in nodes.names if name not in (schema.id, schema.label)]
+        label = Label(schema.label, y) if schema.label and y is not None else None
+        schema.features = fit_features(nodes, names, asked=declared.features, label=label)
     if unused := [n for n in edges.names if n not in (schema.source, schema.target, schema.weight)]:
         edges.note(f"left out {show_all(unused)}: edges use only ids and a --weight")
     graph = _build(schema, edges, nodes)

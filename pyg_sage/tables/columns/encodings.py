@@ -1,7 +1,7 @@
-"""The five ways in which a column becomes features. Their names and fields are stored in models."""
+"""The ways in which a column becomes features. Their names and fields are stored in models."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from pyg_sage.tables import values
-from pyg_sage.tables.errors import show
+from pyg_sage.tables.columns.dates import read_dates
+from pyg_sage.tables.columns.sentences import embed_text
+from pyg_sage.tables.errors import ColumnError, show
 from pyg_sage.tables.io.table import Table
 
 Features: TypeAlias = np.ndarray | sparse.coo_array
@@ -28,7 +30,7 @@ def _standardise(
 
 
 def _note_unknown(table: Table, column: str, unknown: pa.Array) -> None:
-    if len(unknown := unknown.drop_null().unique()):
+    if len(unknown := values.without_nulls(unknown.unique()).drop_null()):
         table.note(
             f"column {show(column)} has values that the model does not know and ignores, such as "
             f"{show(unknown[0])} ({len(unknown):,} in all)"
@@ -49,6 +51,22 @@ class Number:
     def encode(self, cells: pa.Array, table: Table) -> Features:
         numbers = values.as_numbers(cells, table.semicolons, self.decimal_mark)
         return _standardise(numbers, self.mean, self.scale, self.flag_missing, self.outliers)
+
+
+@dataclass(frozen=True)
+class Date:
+    """Seconds since 1970, as `Number`."""
+
+    column: str
+    mean: float
+    scale: float
+    flag_missing: bool
+    format: str | None  #: Training's, which settles what a later `01/02/2024` or `2024` means.
+    outliers: bool
+
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        seconds = read_dates(cells, self.column, self.format)[0]
+        return _standardise(seconds, self.mean, self.scale, self.flag_missing, self.outliers)
 
 
 @dataclass(frozen=True)
@@ -79,8 +97,12 @@ class Vector:
     separator: str | None  #: What parts the items in text without brackets, if that was seen.
     outliers: bool = False
 
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
     def encode(self, cells: pa.Array, table: Table) -> Features:
-        matrix = values.as_matrix(cells, self.separator, len(self.mean))
+        matrix = values.as_matrix(cells, self.separator, self.width)
         return _standardise(matrix, self.mean, self.scale, self.flag_missing, self.outliers)
 
 
@@ -113,4 +135,41 @@ class Category:
         return Bag(self.column, self.categories, None).encode(lists, table)
 
 
-Encoding: TypeAlias = Number | Boolean | Vector | Bag | Category
+@dataclass(frozen=True)
+class Sentence:
+    """Text as a sentence-transformers model's vector of unit length. Missing text gives zeros."""
+
+    column: str
+    model: str  #: Its name on the Hugging Face Hub, or its folder.
+    width: int
+
+    def encode(self, cells: pa.Array, table: Table) -> Features:
+        vectors = embed_text(cells, self.model)
+        if vectors.shape[1] != self.width:
+            raise ColumnError(
+                f"had {self.width} features from the text model {show(self.model)}, which now "
+                f"gives {vectors.shape[1]}"
+            )
+        return vectors
+
+
+Encoding: TypeAlias = Number | Boolean | Date | Vector | Bag | Category | Sentence
+_KINDS = {kind.__name__.lower(): kind for kind in get_args(Encoding)}
+
+
+def type_of(encoding: Encoding) -> str:
+    """The type that a user would declare to get this encoding."""
+    if isinstance(encoding, Bag):
+        return "text" if encoding.separator == values.WORDS else "tags"
+    return "text" if isinstance(encoding, Sentence) else type(encoding).__name__.lower()
+
+
+def to_dict(encoding: Encoding) -> dict[str, Any]:
+    """An encoding as JSON's types."""
+    return {"kind": type(encoding).__name__.lower(), **asdict(encoding)}
+
+
+def from_dict(saved: dict[str, Any]) -> Encoding:
+    """Undoes `to_dict`."""
+    fields = dict(saved)
+    return _KINDS[fields.pop("kind")](**fields)

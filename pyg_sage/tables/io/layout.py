@@ -11,7 +11,8 @@ from itertools import takewhile
 from statistics import multimode
 from typing import NamedTuple
 
-from pyg_sage.tables.errors import TableError, show
+from pyg_sage.tables import errors
+from pyg_sage.tables.errors import OptionError, TableError, check_limit, option, show
 from pyg_sage.tables.values import MISSING
 
 #: A number, a truth value, a hash or a list: what no column is called.
@@ -24,6 +25,9 @@ _ID_NAME = re.compile(
     r"([ _.-]?(node|id|name))*([ _.-]?[012ab])?|.*[ _.:]id|(?-i:.*[a-z]I[dD])"
 )
 _COMMENT_MARKS = ("#", "%", "//")
+_USUAL_DELIMITERS = ("\t", ";", ",", "|")
+#: Takes the place of any other delimiter while parsing, as the parsers take one ASCII character.
+STAND_IN = "\x01"
 
 Row = list[str]
 
@@ -31,10 +35,15 @@ Row = list[str]
 class Hints(NamedTuple):
     """What is known of a table before it is read."""
 
-    num_ids: int  #: How many leading columns hold ids: 2 in an edge list, 1 in a node table.
+    num_ids: int  #: Its leading columns of ids: 2 in an edge list, 1 in a node table, 0 if unknown.
     wanted: Sequence[str | None] = ()  #: The columns that the user named.
     header: bool | None = None  #: Whether the first row is a header, if the user said so.
     assume_header: bool = False  #: Whether to take a header where the file does not tell.
+    delimiter: str | None = None  #: Any text; a space stands for any run of spaces and tabs.
+    encoding: str | None = None  #: One of Python's; None is UTF-8.
+    skip_bad_rows: bool = False
+    header_option: str | None = None  #: The keyword by which the user gives `header`.
+    name: str | None = None  #: What messages call a table that is no file.
 
 
 class Layout(NamedTuple):
@@ -45,6 +54,11 @@ class Layout(NamedTuple):
     names: Row
     titles: list[str]
     comment_marks: set[str]
+    written: str  #: The delimiter as the file has it, where `delimiter` is the `STAND_IN`.
+
+    def restore(self, text: str) -> str:
+        """`text` as the file has it."""
+        return text.replace(self.delimiter, self.written)
 
 
 def fold(name: str) -> str:
@@ -62,10 +76,19 @@ def find_layout(name: str, lines: list[str], hints: Hints) -> Layout:
     """The layout of the file `name`, which starts with `lines`."""
     if lines and lines[0].startswith("%%MatrixMarket"):
         raise TableError(f"{name}: is a Matrix Market file; remove its first line and its sizes")
+    if not hints.num_ids:  # Where the user names no column, the names are shown before any use.
+        hints = hints._replace(num_ids=1, assume_header=not any(hints.wanted))
     filled = [line for line in lines if line.strip()]
     plain = [line for line in filled if not line.lstrip().startswith(_COMMENT_MARKS)]
-    delimiter = _delimiter(plain or filled, hints.num_ids)
-    width = max(multimode(map(len, _rows(plain or filled[-1:], delimiter).values())), default=1)
+    if hints.delimiter is None:
+        written = _delimiter(name, plain or filled, hints.num_ids)
+    else:
+        written = _given_delimiter(name, filled, hints.delimiter)
+    delimiter = written if written in (*_USUAL_DELIMITERS, " ") else STAND_IN
+    lines = [line.replace(written, delimiter) for line in lines]
+    sample = [line.replace(written, delimiter) for line in plain or filled[-1:]]
+    width = max(multimode(map(len, _rows(sample, delimiter).values())), default=1)
+    check_limit(name, width, errors.MAX_COLUMNS, "columns")
 
     top = len(list(takewhile(lambda line: _is_comment(line, delimiter, width), lines)))
     comments = [line.lstrip() for line in lines[:top] if line.strip()]
@@ -76,21 +99,23 @@ def find_layout(name: str, lines: list[str], hints: Hints) -> Layout:
     start = _count_titles(rows, width, hints)
     names, is_header = rows[start], _is_header(rows[start], rows[start + 1 :], hints)
     if is_header is None and not hints.assume_header:
-        flag = "header" if hints.num_ids == 2 else "node-header"
+        keyword = hints.header_option or ("header" if hints.num_ids == 2 else "node_header")
         raise TableError(
-            f"{name}: cannot tell whether line {ends[start + 1]}, {show(delimiter.join(names))}, "
-            f"is a header or data; pass --{flag} or --no-{flag}"
+            f"{name}: cannot tell whether line {ends[start + 1]}, {show(written.join(names))}, "
+            f"is a header or data; pass {option(keyword, True)} or {option(keyword, False)}"
         )
     while len(names) > width and not names[-1]:
         names.pop()
     if is_header is False:
-        names = [f"column{j + 1}" for j in range(len(names))]
+        count = width if hints.skip_bad_rows else len(names)  # The first row may be a bad one.
+        names = [f"column{j + 1}" for j in range(count)]
         for cells in _rows([line.lstrip("#%/ ") for line in comments[-1:]], delimiter).values():
             if len(cells) == len(names) and _names_wanted(cells, hints):  # As in "# from to cost".
                 names = cells
-    titles = [delimiter.join(filter(None, title)) for title in rows[:start]]
+    titles = [written.join(filter(None, title)) for title in rows[:start]]
     skip = ends[start] if is_header is False else ends[start + 1]
-    return Layout(delimiter, skip, names, titles, {line[0] for line in comments} - {"/"})
+    names = [cell.replace(delimiter, written) for cell in names]
+    return Layout(delimiter, skip, names, titles, {line[0] for line in comments}, written)
 
 
 def _rows(lines: list[str], delimiter: str) -> dict[int, Row]:
@@ -106,7 +131,24 @@ def _rows(lines: list[str], delimiter: str) -> dict[int, Row]:
         csv.field_size_limit(usual_limit)
 
 
-def _delimiter(lines: list[str], num_ids: int) -> str:
+def _given_delimiter(name: str, lines: list[str], given: str) -> str:
+    if not isinstance(given, str) or not re.fullmatch(r'[^"\r\n]+', given):
+        raise OptionError(
+            f"{option('delimiter')} must be text with no quote or line end, not {given!r}"
+        )
+    delimiter = "\t" if given in ("tab", r"\t") else given
+    text = "".join(lines)
+    if delimiter not in f"{text} " and any(
+        all(usual in line for line in lines[-20:]) for usual in _USUAL_DELIMITERS if lines
+    ):
+        raise TableError(
+            f"{name}: its cells are not separated by {show(given)}, the {option('delimiter')} "
+            f"given: {show(lines[-1].strip())}"
+        )
+    return delimiter
+
+
+def _delimiter(name: str, lines: list[str], num_ids: int) -> str:
     def fit(delimiter: str) -> float:
         widths = [len(row) for row in _rows(lines, delimiter).values()] or [1]
         usual = max(multimode(widths))
@@ -114,8 +156,13 @@ def _delimiter(lines: list[str], num_ids: int) -> str:
 
     if all(re.match(r"\s*\d+ +\d+(\s|$)", line) for line in lines):
         return " "
-    fits = {delimiter: fit(delimiter) for delimiter in "\t;,|"}
+    fits = {delimiter: fit(delimiter) for delimiter in _USUAL_DELIMITERS}
     best = max(fits, key=fits.__getitem__)
+    if fits[best] < 1 and all("::" in line for line in lines) and fit(" ") < 1:
+        raise TableError(
+            f"{name}: cannot tell what separates the cells of {show(lines[0].strip())}; "
+            f"pass it, as in {option('delimiter', '::')}"
+        )
     if num_ids == 1 and _ID_NAME.fullmatch(lines[0].strip(' \r\n"')) and not fits[best]:
         return ","  # One column of ids, which may hold spaces.
     if fits[best] == 1 or (fits[best] > 0.25 and best != "\t"):

@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from pyg_sage.files import DAMAGE, one_line
 from pyg_sage.tables import errors
-from pyg_sage.tables.errors import TableError, check_limit
+from pyg_sage.tables.errors import OptionError, TableError, check_limit, option
 from pyg_sage.tables.io.layout import Hints
 from pyg_sage.tables.io.table import Table
 from pyg_sage.tables.io.text import read_text
@@ -21,7 +21,14 @@ from pyg_sage.tables.values import TEXT, mask
 
 def read_table(source: object, hints: Hints) -> Table:
     """Reads a table, without its blank rows."""
-    name = "the edge table" if hints.num_ids == 2 else "the node table"
+    name = hints.name or ("the table", "the node table", "the edge table")[hints.num_ids]
+    try:
+        "".encode(hints.encoding or "utf-8")
+    except (LookupError, TypeError, ValueError):
+        raise OptionError(
+            f"{option('encoding')} must be one that Python knows, such as latin-1, cp1252 or "
+            f"utf-16, not {hints.encoding!r}"
+        ) from None
     if isinstance(source, str | os.PathLike):
         table = _read_file(Path(source), hints)
     elif isinstance(source, pa.Table):
@@ -31,10 +38,10 @@ def read_table(source: object, hints: Hints) -> Table:
     else:
         raise TableError(f"{name}: must be a path or a data frame, not {type(source).__name__}")
     check_limit(table.name, len(table), errors.MAX_ROWS, "rows")
-    check_limit(table.name, len(table.names), errors.MAX_COLUMNS, "columns")
+    table.skip_bad_rows = hints.skip_bad_rows
     if table.columns and all(column.null_count for column in table.columns):
         filled = np.logical_or.reduce([mask(column.is_valid()) for column in table.columns])
-        table.columns = [column.filter(filled) for column in table.columns]
+        table = table if filled.all() else table.take(filled)
     if not len(table):
         raise table.error("is empty: it has no rows of data")
     return table
@@ -52,9 +59,11 @@ def _read_file(path: Path, hints: Hints) -> Table:
             if magic == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
                 parquet = pyarrow.parquet.ParquetFile(file)
                 check_limit(name, parquet.metadata.num_rows, errors.MAX_ROWS, "rows")
+                check_limit(name, len(parquet.schema_arrow), errors.MAX_COLUMNS, "columns")
                 return _read_arrow(name, parquet.read(), hints)
         opener = gzip.open if magic.startswith(b"\x1f\x8b") else open
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+        encoding = hints.encoding or "utf-8"
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as text:
             return read_text(name, text, hints)
     except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or one_line(error)
@@ -63,6 +72,7 @@ def _read_file(path: Path, hints: Hints) -> Table:
 
 def _read_arrow(name: str, arrow: pa.Table, hints: Hints) -> Table:
     """Reads a table as the frame that it was, as pandas stores an index last or as a range."""
+    check_limit(name, arrow.num_columns, errors.MAX_COLUMNS, "columns")
     arrow.validate(full=True)
     if b"pandas" not in (arrow.schema.metadata or {}):
         return Table(name, arrow.column_names, arrow.columns)
@@ -75,7 +85,8 @@ def _read_arrow(name: str, arrow: pa.Table, hints: Hints) -> Table:
 
 def _read_frame(name: str, frame: pd.DataFrame, hints: Hints) -> Table:
     """An index counts as the first column if it has a name, or is the nodes' text ids."""
-    text_ids = hints.num_ids == 1 and frame.index.inferred_type == "string"
+    check_limit(name, len(frame.columns), errors.MAX_COLUMNS, "columns")
+    text_ids = hints.num_ids < 2 and frame.index.inferred_type == "string"
     series = [
         (label or "", frame.index.get_level_values(level))
         for level, label in enumerate(frame.index.names)

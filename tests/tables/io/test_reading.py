@@ -67,7 +67,7 @@ def test_a_headerless_list_loses_no_edge(save, links, rows):
 @pytest.mark.parametrize("top", ["ann,bob", "node1,node2"])
 def test_a_doubtful_header_is_asked_about(save, top):
     path = save(f"{top}\nnode3,node4\n")
-    with pytest.raises(TableError, match=f"line 1, '{top}'.*--header or --no-header"):
+    with pytest.raises(TableError, match=f"line 1, '{top}'.*header=True or header=False"):
         read_graph(path)
     assert read_graph(path, header=True).data.num_nodes == 2
     assert read_graph(path, header=False).data.num_nodes == 4
@@ -78,7 +78,7 @@ def test_an_odd_first_edge_is_not_taken_for_a_header(save, links, row):
     rows = "".join(row.format(i, i + 1) for i in range(12))
     weight = ",2" * (row.count(",") - 1)
     path = save(f"ann,fay{weight}\n{rows}")
-    with pytest.raises(TableError, match=r"'ann,fay.*--header or --no-header"):
+    with pytest.raises(TableError, match=r"'ann,fay.*header=True or header=False"):
         read_graph(path)
     assert ("ann", "fay") in links(read_graph(path, header=False))
     for top in ("citing,cited", "node1,node2", "FromNode,ToNode"):
@@ -88,13 +88,13 @@ def test_an_odd_first_edge_is_not_taken_for_a_header(save, links, row):
 def test_a_header_is_told_from_ids_of_one_pattern(save):
     rows = "".join(f"u{i},u{i + 1}\n" for i in range(10))
     assert read_graph(save("follower,followee\n" + rows)).data.num_nodes == 11
-    with pytest.raises(TableError, match="--header"):
+    with pytest.raises(TableError, match="header=True"):
         read_graph(save("root,u0\n" + rows))
 
 
 def test_the_node_table_has_a_header_of_its_own(save):
     edges, nodes = save("ann,bob\ncy,di\n"), save("who,team\nann,x\nbob,x\ncy,z\n", "n.csv")
-    with pytest.raises(TableError, match="--node-header"):
+    with pytest.raises(TableError, match="node_header=True"):
         read_graph(edges, nodes, header=False)
     graph = read_graph(edges, nodes, header=False, label="TEAM")
     assert graph.data.y.tolist() == [0, 0, 1, -1]
@@ -185,7 +185,7 @@ def test_two_words_are_a_header_above_many_numbers_but_may_be_ids_among_names(sa
     rows = "".join(f"{i},{i + 100}\n" for i in range(20))
     assert read_graph(save("Lieferant,Teil\n" + rows)).data.num_nodes == 40
     rows = "".join(f"u{i},u{i + 100}\n" for i in range(20))
-    with pytest.raises(TableError, match=r"'admin,root'.*--header or --no-header"):
+    with pytest.raises(TableError, match=r"'admin,root'.*header=True or header=False"):
         read_graph(save("admin,root\n" + rows))
 
 
