@@ -51,6 +51,7 @@ def fit_features(
     also = ["date"] * dates + ["text"] * (text_model is not None)
     encodings = []
     for name in map(table.require, names):
+        num_notes = len(table.notes)
         try:
             if asked is not None and name not in chosen:
                 raise Unusable("is not among the features asked for")
@@ -65,6 +66,7 @@ def fit_features(
             if contradicts or (name in chosen and not isinstance(error, Constant)):
                 with seen.blame(name):
                     raise
+            del table.notes[num_notes:]  # What it was taken for no longer matters.
             table.note(f"left out column {show(name)}, which {error}")
             continue
         if text_model is not None and type_of(encoding) == "text":
