@@ -68,3 +68,10 @@ def traced():
     tracemalloc.start()
     yield tracemalloc.get_traced_memory
     tracemalloc.stop()
+
+
+@pytest.fixture(autouse=True)
+def short_boosting(monkeypatch):
+    """Every report has boosted baselines, which would take longer than most tests' training."""
+    monkeypatch.setattr("pyg_sage.training.baselines.boosting._ROUNDS", 5)
+    monkeypatch.setattr("pyg_sage.training.baselines.boosting._MIN_ROUNDS", 5)

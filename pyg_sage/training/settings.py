@@ -30,7 +30,15 @@ _NOT_READ_BY = {
     "squared": ("user_power", "popularity", *_OF_VIEWS),
     "cca": tuple(name for name in LINK_SETTINGS if name not in ("loss", *_OF_VIEWS)),
 }
-_FRACTIONS = ("dropout", "input_dropout", "id_dropout", "edge_dropout", "averaging", "confidence")
+_FRACTIONS = (
+    "dropout",
+    "state_dropout",
+    "input_dropout",
+    "id_dropout",
+    "edge_dropout",
+    "averaging",
+    "confidence",
+)
 _COUNTS = ("hidden", "epochs", "batch_size", "eval_every", "negatives")
 _POSITIVE = ("lr", "temperature", "sharpening")
 
@@ -65,6 +73,10 @@ class Settings:
             is "robust" for the numeric columns of a sparse `x`, and "rows" for the others.
         positions: The width of a positional encoding. It ties the model to this graph.
         label_inputs: Whether other nodes' training labels are features. They tie it likewise.
+        state_dropout: Nodes: the fraction of positions that a step hides, for new nodes' sake. With
+            features, also the fraction of steps that hide all positions and labels, so that the
+            model can serve an unrelated graph.
+        use_features: If False, `x` is left out, and the model has only its per-node state.
         id_embeddings: Whether each node has a learned input, added to a projection of the features.
         id_dropout: The fraction of nodes whose id embedding a step hides, for new nodes' sake.
         feature_scale: Multiplies the features' projection that is added to the id embeddings.
@@ -128,6 +140,8 @@ class Settings:
     scaling: Literal["none", "rows", "columns", "robust", "mixed"] = "none"
     positions: int = 0
     label_inputs: bool = False
+    state_dropout: float = 0.0
+    use_features: bool = True
 
     epochs: int = 100
     patience: int = 0
@@ -199,6 +213,10 @@ class Settings:
             raise ValueError(f"loss={self.loss!r} needs shared negatives, and takes no MLP decoder")
         for name in () if self.id_embeddings else changed(self, ["id_dropout", "feature_scale"]):
             raise ValueError(f"{name} needs id_embeddings")
+        if self.state_dropout and not (self.positions or self.label_inputs):
+            raise ValueError("state_dropout needs positions or label_inputs")
+        if not (self.use_features or self.has_state):
+            raise ValueError("use_features=False needs positions, label_inputs or id_embeddings")
         for name in changed(self, _NOT_READ_BY[self.loss]):
             raise ValueError(f"{name} would be ignored: loss={self.loss!r} does not read it")
 

@@ -21,8 +21,8 @@ SMALL = replace(SMALL, eval_every=10, lr=0.02)
 
 
 @pytest.fixture(autouse=True)
-def few_trees(monkeypatch):
-    monkeypatch.setattr("pyg_sage.training.baselines.edges._TREES", [(4, 25)])
+def few_trees(monkeypatch, short_boosting):
+    monkeypatch.setattr("pyg_sage.training.baselines.boosting._ROUNDS", 25)
 
 
 def ratings(count=3000):

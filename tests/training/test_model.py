@@ -44,10 +44,9 @@ def test_per_node_state_knows_its_graph(bare, tied):
     fewer = Data(edge_index=edges[:, 1:], num_nodes=300)
     assert (tied.model.predict(fewer, ids="same").argmax(1) == bare.y).float().mean() > 0.9
     larger = Data(edge_index=edges, num_nodes=301)
-    with pytest.raises(ValueError, match="knows 300 nodes"):
-        tied.model.predict(larger, ids="same")
-    with pytest.raises(ValueError, match="node 300 is new"):
-        tied.model.predict(larger, ids=torch.cat([torch.arange(300), torch.tensor([-1])]))
+    marked = torch.cat([torch.arange(300), torch.tensor([-1])])
+    for ids in "same", marked:
+        assert_close(tied.model.predict(larger, ids=ids)[:300], expected)
 
 
 def test_embeddings_without_features_serve_the_whole_graph(bare):

@@ -34,6 +34,7 @@ BASES["recommender"] = replace(
     BASES["links"], loss="multinomial", id_embeddings=True, project=False
 )
 BASES["views"] = replace(TINY, loss="cca")
+BASES["state"] = replace(TINY, positions=4)
 BASES["ids"] = replace(TINY, id_embeddings=True)
 CHANGES = {
     "nodes": {
@@ -72,6 +73,7 @@ CHANGES = {
         "confidence": 0.9,
         "smoothing": 2,
     },
+    "state": {"state_dropout": 0.5, "use_features": False},
     "links": {
         "loss": "bce",
         "temperature": 0.5,
@@ -101,7 +103,7 @@ CHANGES = {
     "views": {"edge_dropout": 0.5, "decorrelation": 1.0},
     "ids": {"id_dropout": 0.5, "feature_scale": 0.1, "averaging": 0.5},
 }
-TRAIN = dict.fromkeys(BASES, train_links) | {"nodes": train_nodes, "ids": train_nodes}
+TRAIN = dict.fromkeys(BASES, train_links) | dict.fromkeys(["nodes", "ids", "state"], train_nodes)
 
 
 def weighted_and_directed():
@@ -118,7 +120,8 @@ def course(task, settings):
 
 
 def test_every_setting_is_tried():
-    tried = {"patience"}.union(*CHANGES.values())  # See test_early_stopping.
+    # See test_early_stopping, and test_targets.py.
+    tried = {"patience", "regression_loss", "class_weight"}.union(*CHANGES.values())
     assert tried == {field.name for field in fields(Settings)}
 
 

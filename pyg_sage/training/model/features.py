@@ -62,11 +62,16 @@ def sample_rows(x: Tensor) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(x))[:count]
 
 
+def rows_at(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, for CSR too."""
+    if sparse.is_csr(x):
+        return sparse.from_scipy(scipy_csr(x.cpu())[rows.numpy()])
+    return x[rows.to(x.device)]
+
+
 def sample(x: Tensor) -> scipy.sparse.csr_array:
-    """Those rows, in float64."""
-    rows = sample_rows(x)
-    matrix = scipy_csr(x.cpu())[rows] if sparse.is_csr(x) else scipy_csr(x[rows].cpu())
-    return matrix.astype(np.float64)
+    """The rows of `sample_rows`, in float64."""
+    return scipy_csr(rows_at(x, torch.from_numpy(sample_rows(x))).cpu()).astype(np.float64)
 
 
 def is_finite(x: Tensor) -> bool:
@@ -141,5 +146,9 @@ def positional_encoding(graph: Graph, width: int) -> Tensor:
             spread, axes = torch.linalg.eigh((x.t() @ x).double() / len(x))
             x = x @ (axes * spread.clamp(min=1e-6 * float(spread[-1]) + 1e-30).rsqrt()).float()
     x /= x.norm(dim=1, keepdim=True).clamp_(min=1e-12)
-    x[:, -1] = graph.ptr.diff().float().log1p() / 10
+    x[:, -1] = degree_column(graph)
     return x
+
+
+def degree_column(graph: Graph) -> Tensor:
+    return graph.ptr.diff().float().log1p() / 10

@@ -11,8 +11,7 @@ from pyg_sage.graph.diffusion import diffused
 from pyg_sage.training.model import features, scaling
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.state import Ids, rows_of, state_rows
-from pyg_sage.training.model.targets import Classes
+from pyg_sage.training.model.state import Ids, positions_of, rows_of, state_rows
 from pyg_sage.training.settings import Settings
 
 _HOW_TO_MATCH = (
@@ -36,13 +35,14 @@ class Preprocessor(torch.nn.Module):
         super().__init__()
         self.settings, self.shape = settings, shape
         s, nodes = settings, shape.num_nodes
-        #: The last columns, which hold labels.
-        self.num_labels = 0 if shape.on_pairs else s.label_inputs * (shape.num_classes or 0)
-        self.width = shape.num_features + s.positions + shape.num_summaries + self.num_labels
+        target = shape.target if s.label_inputs and not shape.on_pairs else None
+        self.num_labels = 0 if target is None else target.num_inputs  #: The last columns.
+        self.num_state = s.positions + shape.num_summaries + self.num_labels
+        self.width = shape.num_features + self.num_state
         buffers = {
             "moments": scaling.unfitted(s.scaling, shape.num_features),
             "positions": torch.empty(nodes, s.positions) if s.positions else None,
-            "labels": torch.empty(nodes, dtype=torch.long) if self.num_labels else None,
+            "labels": None if target is None else target.unknown(nodes),
             "summaries": torch.zeros(nodes, shape.num_summaries) if shape.num_summaries else None,
         }
         for name, buffer in buffers.items():
@@ -51,12 +51,12 @@ class Preprocessor(torch.nn.Module):
     def fit(self, data: CompressedData, labels: Tensor | None = None) -> None:
         """Learns from the training graph, and from its nodes' training `labels`."""
         settings, shape = self.settings, self.shape
-        if settings.label_inputs and not (shape.on_pairs or isinstance(shape.target, Classes)):
-            raise ValueError("label_inputs needs one class a node")
-        if settings.scaling != "none" and "x" not in data:
-            raise ValueError("scaling needs features, but the graph has no x")
+        if settings.label_inputs and shape.target is None:
+            raise ValueError("label_inputs needs labels")
+        if settings.scaling != "none" and not shape.num_features:
+            raise ValueError("scaling needs features, but the graph has no x or it is not used")
         sees_degree = settings.aggr == "sum" and self.moments is None
-        x = data.x if "x" in data and not (shape.num_nodes or sees_degree) else None
+        x = data.x if shape.num_features and not (shape.num_nodes or sees_degree) else None
         exact = settings.scaling in ("robust", "mixed")
         if x is not None and features.is_constant(x if exact else features.narrowed(x)):
             raise ValueError(
@@ -74,7 +74,8 @@ class Preprocessor(torch.nn.Module):
     @property
     def serves_other_graphs(self) -> bool:
         """Whether it can work from features alone, on a graph where it knows no node."""
-        return self.shape.num_features > 0 and self.positions is None and self.labels is None
+        needs_state = self.positions is not None or self.labels is not None
+        return self.shape.num_features > 0 and (not needs_state or self.settings.state_dropout > 0)
 
     def rows(self, data: CompressedData, ids: Ids) -> Tensor | None:
         """Each node's row in the per-node state; None where they are in the same order."""
@@ -85,13 +86,7 @@ class Preprocessor(torch.nn.Module):
                 raise ValueError(f"{other}. {_HOW_TO_MATCH}")
             warnings.warn(f"{other}, so only features are used. {_HOW_TO_MATCH}", stacklevel=5)
             return torch.full((data.num_nodes,), -1)
-        rows = state_rows(ids, data.num_nodes, known)
-        if self.positions is not None and rows is not None and (rows < 0).any():
-            raise ValueError(
-                f"node {int((rows < 0).nonzero()[0])} is new, and this model cannot serve unseen "
-                f"nodes: it knows {known} nodes by their place in its training graph"
-            )
-        return rows
+        return state_rows(ids, data.num_nodes, known)
 
     def forward(
         self, data: CompressedData, rows: Tensor | None = None, summaries: Tensor | None = None
@@ -108,12 +103,11 @@ class Preprocessor(torch.nn.Module):
         """The per-node state of this graph's nodes, as dense columns. Labels come last."""
         parts = []
         if self.positions is not None:
-            parts.append(rows_of(self.positions, rows))
+            parts.append(positions_of(self.positions, rows, data))
         if self.summaries is not None:
             parts.append(rows_of(self.summaries, rows) if summaries is None else summaries)
-        if self.labels is not None:
-            labels = rows_of(self.labels, rows, missing=-1)
-            parts.append((labels[:, None] == torch.arange(self.num_labels).to(labels)).float())
+        if self.labels is not None and (target := self.shape.target):
+            parts.append(rows_of(target.inputs(self.labels), rows))
         return parts
 
     def features(self, x: Tensor, state: list[Tensor]) -> Tensor:
@@ -143,14 +137,26 @@ class Preprocessor(torch.nn.Module):
     def hide(self, x: Tensor, nodes: Tensor, seeds: Tensor) -> None:
         """Blanks what a training step must not see, in these `nodes`' rows of the input.
 
-        That is the label of each of the labelled `seeds`, in every copy of it. The state's columns
-        are the last of `x`.
+        That is the label of each of the labelled `seeds`, in every copy of it, and whatever
+        `state_dropout` draws. The state's columns are the last of `x`.
         """
-        if not self.num_labels or len(seeds) == 0:
+        rate, first = self.settings.state_dropout, x.size(1) - self.num_state
+        if rate and self.shape.num_features and torch.rand(()) < rate:
+            _blank(x, torch.ones_like(nodes, dtype=torch.bool), first, x.size(1))
             return
-        seeds, first = seeds.sort().values, x.size(1) - self.num_labels
-        hidden = seeds[torch.searchsorted(seeds, nodes).clamp_(max=len(seeds) - 1)] == nodes
-        if sparse.is_csr(x):
-            x.values().masked_fill_(sparse.per_entry(x, hidden) & (x.col_indices() >= first), 0)
-        else:
-            x[:, first:].masked_fill_(hidden[:, None], 0)
+        if rate and self.settings.positions:
+            drawn = torch.rand(len(nodes), device=nodes.device) < rate
+            _blank(x, drawn, first, first + self.settings.positions)
+        if self.num_labels and len(seeds):
+            seeds = seeds.sort().values
+            hidden = seeds[torch.searchsorted(seeds, nodes).clamp_(max=len(seeds) - 1)] == nodes
+            _blank(x, hidden, x.size(1) - self.num_labels, x.size(1))
+
+
+def _blank(x: Tensor, rows: Tensor, start: int, stop: int) -> None:
+    """Zeroes those columns in the rows that the mask marks."""
+    if sparse.is_csr(x):
+        among = (x.col_indices() >= start) & (x.col_indices() < stop)
+        x.values().masked_fill_(sparse.per_entry(x, rows) & among, 0)
+    else:
+        x[:, start:stop].masked_fill_(rows[:, None], 0)

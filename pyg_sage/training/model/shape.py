@@ -59,7 +59,7 @@ class Shape:
         """For training on `data`. The `others` are its fingerprints with held-out edges."""
         names = [fingerprint(data.adjacency), *others] if settings.has_state else []
         shape = cls(
-            data.x.size(1) if "x" in data else 0,
+            data.x.size(1) if "x" in data and settings.use_features else 0,
             None,
             weighted="edge_weight" in data and settings.edge_weight != "ignore",
             num_nodes=data.num_nodes if settings.has_state else 0,

@@ -3,12 +3,15 @@
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_sage.graph import check_ids
+from pyg_sage.graph import CompressedData, check_ids, transforms
+from pyg_sage.training.model.features import degree_column, neighbor_mean
 
 Ids = Literal["same"] | Tensor | None
 
+_REACH = 3  # Hops, over which a new node looks for a known one.
 _NOT_NODES = "To get the rows of some nodes only, pass nodes="
 
 
@@ -36,11 +39,28 @@ def state_rows(ids: Ids, num_nodes: int, known: int) -> Tensor | None:
     return None
 
 
-def rows_of(state: Tensor, rows: Tensor | None, missing: int = 0) -> Tensor:
-    """Those rows of the state. A new node's is filled with `missing`."""
+def rows_of(state: Tensor, rows: Tensor | None) -> Tensor:
+    """Those rows of the state. A new node's is zero."""
     if rows is None:
         return state
     rows = rows.to(state.device)
     out = state[rows]
-    out[rows < 0] = missing
+    out[rows < 0] = 0
+    return out
+
+
+def positions_of(positions: Tensor, rows: Tensor | None, data: CompressedData) -> Tensor:
+    """Those rows of a positional encoding. A new node lies amid its nearest known neighbours."""
+    out = rows_of(positions, rows)
+    if rows is None or (rows < 0).all() or (rows >= 0).all():
+        return out
+    graph = transforms.with_reverses(data).adjacency.to(out.device)
+    new, degree = (rows < 0).to(out.device), degree_column(graph)
+    for _ in range(_REACH):
+        around = neighbor_mean(out, graph)
+        reached = new & around.any(1)
+        out[reached] = F.normalize(around[reached])
+        out[reached, -1] = degree[reached]
+        if not (new := new & ~reached).any():
+            break
     return out

@@ -44,6 +44,18 @@ class Target(ABC):
         """The labels as [N, width] inputs."""
         return F.one_hot(y, self.width).float() if y.dim() == 1 else y
 
+    @abstractmethod
+    def unknown(self, count: int) -> Tensor:
+        """The labels of that many nodes that have none."""
+
+    @abstractmethod
+    def inputs(self, y: Tensor) -> Tensor:
+        """Labels as [N, num_inputs] features, which are zero where there is no label."""
+
+    @property
+    def num_inputs(self) -> int:
+        return self.width
+
 
 class Classes(Target):
     """One class a node: `y` is int64 [N]."""
@@ -58,6 +70,12 @@ class Classes(Target):
 
     def predict(self, out: Tensor) -> Tensor:
         return out.softmax(1)
+
+    def unknown(self, count: int) -> Tensor:
+        return torch.full((count,), -1)
+
+    def inputs(self, y: Tensor) -> Tensor:
+        return (y[:, None] == torch.arange(self.width, device=y.device)).float()
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
         sizes = y.bincount()
@@ -82,6 +100,17 @@ class MultiLabel(Target):
 
     def predict(self, out: Tensor) -> Tensor:
         return out.sigmoid()
+
+    def unknown(self, count: int) -> Tensor:
+        return torch.full((count, self.width), -1.0)
+
+    def inputs(self, y: Tensor) -> Tensor:
+        """The labels, and a column that marks the nodes that have them."""
+        return torch.cat([y > 0, y[:, :1] >= 0], 1).float()
+
+    @property
+    def num_inputs(self) -> int:
+        return self.width + 1
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
         return "micro_f1", *_for_rare_classes(y.sum(0))
@@ -145,6 +174,18 @@ class Numbers(Target):
         center, scale, tail = y.new_tensor([self.center, self.scale, self.tail])
         scores = (y - center) / scale
         return torch.where(tail > 0, scores.asinh(), scores).float()
+
+    def unknown(self, count: int) -> Tensor:
+        return torch.full((count, self.width), torch.nan, dtype=torch.float64).squeeze(1)
+
+    def inputs(self, y: Tensor) -> Tensor:
+        """The encoded labels, and for each a column that marks where it is known."""
+        scores = self.encode(y)
+        return torch.cat([scores.nan_to_num(), ~scores.isnan()], 1)
+
+    @property
+    def num_inputs(self) -> int:
+        return 2 * self.width
 
     def default_metrics(self, y: Tensor) -> tuple[str, ...]:
         if any(self.tail):  # A few labels would decide a squared error.

@@ -31,7 +31,13 @@ _EXTREME = 0.05  # The fraction of the numbers, at either end, that counts as a 
 
 
 class EdgeProblem(Problem):
-    foreign_settings = ("consistency", "positions", *PSEUDO_LABEL_SETTINGS, *LINK_SETTINGS)
+    foreign_settings = (
+        "consistency",
+        "state_dropout",
+        "positions",
+        *PSEUDO_LABEL_SETTINGS,
+        *LINK_SETTINGS,
+    )
 
     def __init__(
         self, data: Data, pairs: Any, y: Any, time: Any, split: Sequence[Any], task: Any, seed: int

@@ -35,7 +35,7 @@ _NO_PAIRS = Pairs(torch.empty(2, 0, dtype=torch.long))
 
 
 class LinkProblem(Problem):
-    foreign_settings = ("consistency", *LABEL_SETTINGS, *PSEUDO_LABEL_SETTINGS)
+    foreign_settings = ("consistency", "state_dropout", *LABEL_SETTINGS, *PSEUDO_LABEL_SETTINGS)
 
     def __init__(
         self,

@@ -4,10 +4,11 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.training import defaults
+from pyg_sage.training.baselines.nodes import node_baselines
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.problems.problem import Problem
+from pyg_sage.training.problems.problem import Baselines, Problem
 from pyg_sage.training.settings import LINK_SETTINGS, Settings
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.nodes import NodeTask
@@ -43,3 +44,6 @@ class NodeProblem(Problem):
     ) -> Task:
         model = new_model(settings, shape, self.graph, self.labels.known())
         return NodeTask(model, model.preprocessor(self.graph), self.labels, metrics, world)
+
+    def baselines(self, metric: Metric, refit: bool) -> Baselines:
+        return node_baselines(self.graph, self.labels, metric)

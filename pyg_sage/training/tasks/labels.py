@@ -39,8 +39,7 @@ class Labels:
 
     def known(self) -> Tensor:
         """`y` on the training nodes. Elsewhere it is -1, or NaN for numbers."""
-        gap = torch.nan if isinstance(self.target, Numbers) else -1
-        return torch.full_like(self.y, gap).index_copy_(0, self.train, self.y[self.train])
+        return self.target.unknown(len(self.y)).index_copy_(0, self.train, self.y[self.train])
 
     @classmethod
     def of(cls, data: Data, num_nodes: int, seed: int = 0, task: str | None = None) -> "Labels":

@@ -1,0 +1,155 @@
+"""Nodes' labels from label propagation, and from boosted trees on their neighbourhoods."""
+
+import copy
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_sage.graph import CompressedData, Graph, sparse, transforms
+from pyg_sage.graph.block import Block
+from pyg_sage.nn.aggregate import neighbor_sum
+from pyg_sage.training.baselines.boosting import best_scores, boosted_scores, capped
+from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model import features, scaling
+from pyg_sage.training.model.graphs import checksum
+from pyg_sage.training.model.targets import Classes, Numbers
+from pyg_sage.training.tasks.labels import Labels
+
+_MAX_ROWS = 50_000  # Of each part. A larger one is sampled.
+_MAX_COLUMNS = 48  # A wider `x` is reduced to that many.
+_MAX_HOPS = 20
+_PROPAGATION_WORK = 1e10  # Channels gathered over edges, in all.
+_DECAYS = (0.1, 0.5, 0.8, 0.95)  # Of a label's weight with each hop. Validation picks one.
+
+#: The latest results, since runs and calls often share their data and their split.
+_recent: deque[tuple[object, dict[str, dict[str, float]]]] = deque(maxlen=16)
+
+
+def node_baselines(
+    data: CompressedData, labels: Labels, metric: Metric
+) -> dict[str, dict[str, float]]:
+    """Each baseline's scores, with edges followed both ways."""
+    parts = labels.train, labels.valid, labels.test
+    key = checksum(data, [labels.y, *parts]), [len(p) for p in parts], labels.target, metric
+    found = next((scores for other, scores in _recent if other == key), None)
+    if found is None:
+        _recent.append((key, found := _baselines(data, labels, metric)))
+    return copy.deepcopy(found)
+
+
+def _baselines(data: CompressedData, labels: Labels, metric: Metric) -> dict[str, dict[str, float]]:
+    data = transforms.with_reverses(data)
+    graph, weight = data.adjacency.cpu(), data.get("edge_weight")
+    weight = None if weight is None or (weight < 0).any() else weight.cpu()
+    found = {"label propagation": propagated(graph, labels, metric, weight)}
+    columns = [graph.ptr.diff().float()[:, None]]
+    if "x" in data:
+        x = _reduced(data.x, labels)
+        columns += [x, _mean(x, graph, weight)]
+        found["boosting with neighbours' means"] = boosted(torch.cat(columns, 1), labels, metric)
+    columns.append(_neighbors_labels(graph, weight, labels))
+    found["boosting with neighbours' labels"] = boosted(torch.cat(columns, 1), labels, metric)
+    return found
+
+
+def boosted(columns: Tensor, labels: Labels, metric: Metric) -> dict[str, float]:
+    """The scores of boosted trees on a dense matrix with a row for each entry of `labels.y`."""
+    columns, train = columns.cpu(), capped(labels.train, _MAX_ROWS)
+    parts = {part: (columns[nodes], labels.y[nodes]) for part, nodes in _held_out(labels).items()}
+    return boosted_scores(columns[train], labels.y[train], parts, labels.target, metric)
+
+
+def propagated(
+    graph: Graph, labels: Labels, metric: Metric, weight: Tensor | None = None
+) -> dict[str, float]:
+    """The scores of label propagation (Zhou et al. 2004). Nodes beyond `labels.y` have no label.
+
+    A node gets the mean of the training labels, weighted by Σ_k decay^k (D^-½ A D^-½)^k.
+    """
+    graph, parts = graph.cpu(), _held_out(labels)
+    asked, belief = torch.cat(list(parts.values())), _known(labels, graph.num_dst)
+    usual = belief.sum(0, keepdim=True) / len(labels.train)
+    degree = _sum(torch.ones(graph.num_dst, 1), graph, weight)
+    scale = degree.masked_fill(degree == 0, 1).rsqrt()
+    hops = int(_PROPAGATION_WORK / (belief.size(1) * (graph.num_edges + graph.num_dst)))
+    totals = [1e-20 * usual.double() for _ in _DECAYS]  # For a node that no label reaches.
+    for hop in range(max(2, min(hops, _MAX_HOPS))):
+        belief = _sum(belief.mul_(scale), graph, weight).mul_(scale)
+        totals = [t + d**hop * belief[asked] for t, d in zip(totals, _DECAYS, strict=True)]
+    tried = [_means(total, labels) for total in totals]
+    if isinstance(labels.target, Numbers):
+        tried = [labels.target.scored(mean) for mean in tried]
+    elif isinstance(labels.target, Classes):
+        # Large classes tend to swamp small ones, so their sizes are also divided out.
+        sizes = _means(usual, labels).clamp(min=1e-9)
+        tried += [mean / sizes**power for mean in tried for power in (0.5, 1)]
+        tried = [mean.clamp(min=1e-12).log().log_softmax(1) for mean in tried]
+    else:
+        tried = [mean.logit(1e-6) for mean in tried]
+    return best_scores(tried, {part: labels.y[nodes] for part, nodes in parts.items()}, metric)
+
+
+def _held_out(labels: Labels) -> dict[str, Tensor]:
+    parts = {"valid": labels.valid, "test": labels.test}
+    return {part: capped(nodes, _MAX_ROWS) for part, nodes in parts.items() if len(nodes)}
+
+
+def _known(labels: Labels, num_nodes: int) -> Tensor:
+    """The encoded training labels, and then columns that mark where there is one."""
+    rows = labels.target.inputs(labels.y[labels.train])
+    if isinstance(labels.target, Classes):
+        rows = torch.cat([rows, torch.ones(len(rows), 1)], 1)
+    return torch.zeros(num_nodes, rows.size(1)).index_copy_(0, labels.train, rows)
+
+
+def _means(sums: Tensor, labels: Labels) -> Tensor:
+    """From sums of the rows of `_known`; NaN where those hold no label."""
+    return (sums[:, : labels.target.width] / sums[:, labels.target.width :]).float()
+
+
+def _neighbors_labels(graph: Graph, weight: Tensor | None, labels: Labels) -> Tensor:
+    """The mean of each node's neighbours' training labels, and their number. Loops are left out."""
+    ends = graph.edge_index()
+    weight = (ends[0] != ends[1]) * (1.0 if weight is None else weight)
+    sums = _sum(_known(labels, graph.num_dst), graph, weight)
+    return torch.cat([_means(sums, labels), sums[:, -1:]], 1)
+
+
+def _sum(x: Tensor, graph: Graph, weight: Tensor | None) -> Tensor:
+    return neighbor_sum(x, Block(graph), weight, None)
+
+
+def _mean(x: Tensor, graph: Graph, weight: Tensor | None) -> Tensor:
+    return _sum(x, graph, weight) / _sum(torch.ones(len(x), 1), graph, weight)
+
+
+def _reduced(x: Tensor, labels: Labels) -> Tensor:
+    """`x`, scaled and dense. A wide one gives its principal components and most telling columns."""
+    name = "mixed" if features.is_sparse(x) else "robust"
+    sample = torch.from_numpy(features.sample_rows(x))
+    moments = scaling.fitted(features.rows_at(x, sample), name)
+
+    def scaled(rows: Tensor) -> Tensor:
+        return scaling.scaled(rows, name, moments).cpu()
+
+    if x.size(1) <= _MAX_COLUMNS:
+        return scaled(x)
+    from sklearn.utils.extmath import randomized_svd
+
+    def matrix(nodes: Tensor) -> np.ndarray:
+        rows = scaled(features.rows_at(x, nodes))
+        return features.scipy_csr(rows) if sparse.is_csr(rows) else rows.numpy()
+
+    count = _MAX_COLUMNS * 2 // 3
+    axes = torch.from_numpy(randomized_svd(matrix(sample), count, n_iter=3, random_state=0)[2].T)
+    train = capped(labels.train, len(sample))
+    rows, y = matrix(train), labels.target.encode(labels.y[train])
+    y = ((y - y.nanmean(0)).nan_to_num()).numpy()
+    telling = ((rows.T @ y) ** 2).sum(1) / ((rows * rows).sum(0) + 1e-30)
+    picks = torch.zeros(x.size(1), _MAX_COLUMNS - count)
+    picks[np.argsort(-telling)[: picks.size(1)], torch.arange(picks.size(1))] = 1
+    projection, step = torch.cat([axes.float(), picks], 1), len(sample)
+    runs = (sparse.take_rows(x, start, start + step) for start in range(0, len(x), step))
+    return torch.cat([scaled(run) @ projection for run in runs])

@@ -1,0 +1,82 @@
+"""The simple methods beside which a report shows a model of nodes."""
+
+from collections import deque
+
+import pytest
+import torch
+from sklearn.metrics import r2_score
+from torch_geometric.data import Data
+from torch_geometric.utils import add_self_loops, to_dense_adj
+
+from pyg_sage.training import Settings, train_nodes
+from pyg_sage.training.baselines import nodes
+from pyg_sage.training.model.graphs import compress
+from pyg_sage.training.problems import NodeProblem
+from tests.graphs import communities
+from tests.training.helpers import QUIET
+
+SPREAD, MEANS = "label propagation", "boosting with neighbours' means"
+LABELS = "boosting with neighbours' labels"
+
+
+@pytest.fixture
+def short_boosting(monkeypatch):
+    """Here the trees have all their rounds."""
+    monkeypatch.setattr(nodes, "_recent", deque())
+
+
+def baselines(data, metric=None):
+    problem = NodeProblem(data, compress(data), 0)
+    return problem.baselines(problem.metrics(metric)[0], False)
+
+
+def test_label_propagation_is_the_sum_of_the_normalised_powers():
+    data = communities(90)
+    data.y, data.edge_weight = data.y + torch.randn(90), data.edge_index.sum(0) / 90
+    step = to_dense_adj(data.edge_index, edge_attr=data.edge_weight)[0]
+    step = step / (step.sum(0) * step.sum(1)[:, None]).sqrt()
+    scores = []
+    for decay in 0.1, 0.5, 0.8, 0.95:
+        reach = sum((decay * step).matrix_power(k) for k in range(1, 21))[:, data.train_mask]
+        found = reach @ data.y[data.train_mask] / reach.sum(1)
+        scores.append([r2_score(data.y[m], found[m]) for m in (data.val_mask, data.test_mask)])
+    assert list(baselines(data, "r2")[SPREAD].values()) == pytest.approx(max(scores), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["classes", "labels", "numbers"])
+def test_each_baseline_learns_each_kind_of_label(kind):
+    data = communities(noise=1.0)
+    several = torch.stack([data.y > 0, data.y < 2], 1).float()
+    gaps = (several + 0.5).masked_fill(torch.rand(300, 2) < 0.2, torch.nan)
+    data.y = {"classes": data.y, "labels": several, "numbers": gaps}[kind]
+    found = baselines(data)
+    assert list(found) == [SPREAD, MEANS, LABELS]
+    assert min(scores["test"] for scores in found.values()) > 0.7
+
+
+def test_no_label_reaches_its_own_node():
+    """A loop that leaked would have the trees trust it, and miss the column that tells."""
+    data = communities().update({"y": torch.randint(2, (300,))})
+    data.x, data.edge_index = torch.randn(300, 1), torch.empty(2, 0, dtype=torch.long)
+    data.x[:, 0] += 3 * data.y
+    data.edge_index = add_self_loops(data.edge_index, num_nodes=300)[0]
+    found = baselines(data)
+    assert found[LABELS]["test"] > 0.8 and found[SPREAD]["test"] < 0.7
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
+@pytest.mark.parametrize("density", [0.03, 0.5])
+def test_one_telling_column_among_hundreds_is_found(layout, density):
+    x, y = (torch.rand(300, 200) < density).float(), torch.arange(300) % 2
+    x[:, 77] = y
+    data = Data(x=layout(x), y=y, edge_index=torch.randint(300, (2, 600)))
+    assert baselines(data)[MEANS]["test"] > 0.95
+
+
+def test_a_report_says_that_the_model_loses_and_runs_share_the_work():
+    untrained = Settings(fanouts=(1,), hidden=2, epochs=1, lr=1e-9)
+    report = train_nodes(communities(90), untrained, runs=2, execution=QUIET)
+    assert f"The model loses to {SPREAD} on validation and test" in str(report)
+    assert len(nodes._recent) == 1
+    other = communities(90).update({"y": torch.randint(3, (90,))})
+    assert baselines(other)[SPREAD]["valid"] < report.baselines[SPREAD]["valid"][0]
