@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import tyro
+
 from pyg_sage.datasets import CLASS_NAMES, cora, planetoid, split_edges
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.settings import Execution
+from pyg_sage.training.settings import Callback, Execution
 
 
 @dataclass(frozen=True)
 class Flags(Execution):
     """The flags of every experiment, beside those of its `Settings`."""
 
+    on_epoch: tyro.conf.Suppress[Callback | None] = None
     runs: int = 1
     """The number of runs, with seeds from 0."""
     root: Path | None = None

@@ -6,13 +6,14 @@ from pyg_sage._lazy import exports
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.saved import load_model, save_model
-from pyg_sage.training.report import Report
+from pyg_sage.training.report import Epoch, Report
 from pyg_sage.training.settings import Execution, Settings
 
 if TYPE_CHECKING:
     from pyg_sage.training.train import train_edges, train_links, train_nodes
 
 __all__ = [
+    "Epoch",
     "Execution",
     "Metric",
     "Model",

@@ -40,6 +40,32 @@ class Record:
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Epoch:
+    """What `Execution.on_epoch` is told.
+
+    Attributes:
+        run: Such as "run 0", or "run 0 try 2" where validation chooses among settings.
+        epoch: Counted from 1.
+        loss: The epoch's mean training loss.
+        valid: The validation scores by name; None after an epoch that `eval_every` skips.
+        model: The model as it is now. Training goes on changing it.
+
+    Example:
+        >>> from pyg_sage.datasets import cora
+        >>> from pyg_sage.training import Execution, train_nodes
+        >>> stop = Execution(on_epoch=lambda now: now.epoch == 3)
+        >>> train_nodes(cora(), Settings(hidden=16), execution=stop).records[0].epochs
+        3
+    """
+
+    run: str
+    epoch: int
+    loss: float
+    valid: dict[str, float] | None
+    model: Model = field(repr=False)
+
+
 @dataclass
 class Report:
     """What the trainer returns. It prints as its scores, its split and its notes.
@@ -51,6 +77,7 @@ class Report:
         notes: What the trainer left out or changed.
         models: Each run's model.
         records: Each run's scores, learning curve and times.
+        parts: For nodes and for labelled pairs, each run's training, validation and test positions.
 
     Example:
         >>> from pyg_sage.datasets import cora
@@ -67,6 +94,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     models: list[Model] = field(default_factory=list, repr=False)
     records: list[Record] = field(default_factory=list, repr=False)
+    parts: list[tuple[torch.Tensor, ...]] = field(default_factory=list, repr=False)
 
     def merit(self, record: Record) -> float:
         """A run's validation score, signed so that higher is better."""
@@ -107,21 +135,27 @@ class Report:
             for name, parts in self.records[0].baselines.items()
         }
 
+    @property
+    def lost_to(self) -> dict[str, list[str]]:
+        """The baselines with a better mean score, and whether on "validation", "test" or both."""
+        own, merit = {"valid": self.valid, "test": self.test}, self.metrics[0].merit
+        lost = {
+            name: [
+                part.replace("valid", "validation")
+                for part, scores in parts.items()
+                if merit(sum(own[part]) - sum(scores)) < 0
+            ]
+            for name, parts in self.baselines.items()
+        }
+        return {name: parts for name, parts in lost.items() if parts}
+
     def _beside_baselines(self) -> list[str]:
-        metric, lines, losses = self.metrics[0], [], []
+        metric, lines = self.metrics[0], []
         for name, parts in self.baselines.items():
             shown = ", ".join(f"{part} {metric.format(scores)}" for part, scores in parts.items())
             lines.append(f"Baseline {metric.name}, {name}: {shown}")
-            lost = [
-                part.replace("valid", "validation")
-                for part, scores in parts.items()
-                if metric.merit(
-                    sum(getattr(r, part)[metric.name] for r in self.records) - sum(scores)
-                )
-                < 0
-            ]
-            losses += [f"The model loses to {name} on {' and '.join(lost)}."] * bool(lost)
-        return lines + losses
+        losses = self.lost_to.items()
+        return lines + [f"The model loses to {k} on {' and '.join(parts)}." for k, parts in losses]
 
     def __str__(self) -> str:
         lines, formats = [], {metric.name: metric.format for metric in self.metrics}

@@ -1,13 +1,14 @@
 """Everything that decides what a training run computes, and where and how it is carried out."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 PSEUDO_LABEL_SETTINGS = ("unlabelled_batch", "sharpening", "confidence", "smoothing")
 LABEL_SETTINGS = ("regression_loss", "class_weight")
+STATE_SETTINGS = ("positions", "label_inputs", "id_embeddings", "id_dropout", "feature_scale")
 LINK_SETTINGS = (
     "loss",
     "temperature",
@@ -250,6 +251,9 @@ def _plain(value: Any) -> Any:
     return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
+Callback = Callable[[Any], object]
+
+
 @dataclass(frozen=True)
 class Execution:
     """Where and how runs are carried out.
@@ -260,6 +264,7 @@ class Execution:
         checkpoint: A folder for checkpoints.
         resume: Whether to go on from the checkpoints, without repeating finished runs.
         restart: Whether to start afresh, and replace the checkpoints of unfinished runs.
+        on_epoch: Is called with an `Epoch` after each. If it returns True, that run ends.
 
     Example:
         >>> Execution("cpu", checkpoint=Path("checkpoints"), resume=True).resume
@@ -271,3 +276,4 @@ class Execution:
     checkpoint: Path | None = None
     resume: bool = False
     restart: bool = False
+    on_epoch: Callback | None = None

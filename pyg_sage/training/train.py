@@ -1,55 +1,79 @@
 """The trainer's entry points."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from numbers import Integral
 from typing import Any, Literal, TypeGuard
 
 from torch import Tensor
-from torch_geometric.data import Data
+from torch.nn import Module
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.data import BaseData
 
 from pyg_sage.datasets.links import LinkData
-from pyg_sage.kernels.pool import release_memory
-from pyg_sage.training.engine.runs import Runner
+from pyg_sage.training.engine.repeat import Choice, repeat
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.graphs import compress
-from pyg_sage.training.problems import EdgeProblem, LinkProblem, NodeProblem, Problem
-from pyg_sage.training.report import Record, Report
-from pyg_sage.training.settings import Execution, Settings
-from pyg_sage.training.world import World
+from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.start import Start
+from pyg_sage.training.model.typed_graph import is_typed
+from pyg_sage.training.problems import (
+    EdgeProblem,
+    LinkProblem,
+    NodeProblem,
+    Problem,
+    TypedNodeProblem,
+)
+from pyg_sage.training.problems.graph_lists import is_several, merged
+from pyg_sage.training.report import Report
+from pyg_sage.training.settings import Execution
+
+Graphs = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
 
 _DEFAULT_EXECUTION = Execution()
 
 
 def train_nodes(
-    data: Data | Callable[[int], Data],
-    settings: Settings | Sequence[Settings] | None = None,
+    data: Graphs | Callable[[int], Graphs],
+    settings: Choice = None,
     *,
     task: Literal["classification", "regression"] | None = None,
+    node_type: str | None = None,
+    inductive: bool = False,
+    network: Callable[[int, int], Module] | None = None,
+    init: Model | None = None,
+    init_ids: Any = None,
     runs: int = 1,
     first_seed: int = 0,
     metric: str | Metric | None = None,
     execution: Execution = _DEFAULT_EXECUTION,
 ) -> Report:
-    """Trains node classifiers in mini-batches, and scores each at its best validation epoch.
+    """Trains models of nodes' classes or numbers, and scores each at its best validation epoch.
 
     Args:
-        data: A graph with `y`, or a function from a run's seed to one. `y` is [N] classes from 0,
-            or [N, C] labels of 0 and 1. `x` [N, F], `edge_weight` [E], `train_mask`, `val_mask`
-            and `test_mask` are used where present. Without a split, each run splits the labelled
-            nodes 60/20/20.
-        settings: None picks them from the graph. Given several, the first run tries each, and the
-            best by validation score serves all runs.
+        data: A graph with `y`: [N] classes from 0, [N, C] labels of 0 and 1, or [N] or [N, K]
+            numbers with NaN for a gap. `x`, `edge_weight`, `edge_attr`, `time`, `edge_time`,
+            `train_mask`, `val_mask` and `test_mask` are used where present. Without masks, each run
+            splits the labelled nodes 60/20/20, or by their times. It may also be a `HeteroData`; a
+            list of graphs, which is split graph by graph; a dict of such lists by "train", "valid"
+            and "test"; or a function from a run's seed to any of these.
+        settings: None picks them from the graph, and a dict changes those. Given several, the
+            first run tries each, and the best by validation score serves all runs.
+        task: By default, labels that are not whole numbers are a regression.
+        node_type: The labelled type, where several have `y`.
+        inductive: Whether to train without the validation and test nodes and their edges, and to
+            validate without the test nodes.
+        network: A function from the input's width and the output's to a module of your own, which
+            is called as `module(x, edge_index)`.
+        init: A model to fine-tune. It gets a new head if the labels are of another kind.
+        init_ids: Matches this graph's nodes to those of `init`, as `ids` does in `Model.predict`.
         runs: The number of runs.
         first_seed: The first run's seed, from which the others count up.
-        metric: "accuracy", "micro_f1", "macro_f1", "roc_auc", "average_precision" or a `Metric`.
-            The default is accuracy; micro-F1 for several labels a node; and where one class has
-            85% of the labels, average precision (for a rare class 1 of two) or macro-F1.
-        execution: The device, progress and checkpoints.
+        metric: "accuracy", "micro_f1", "macro_f1", "roc_auc" or "average_precision"; for numbers
+            "rmse", "mae" or "r2"; or a `Metric`. The default follows from the labels.
+        execution: The device, progress, checkpoints and a callback.
 
     Returns:
-        Each run's model and scores.
+        Each run's model and scores, and the scores of simple baselines.
 
     Example:
         >>> from pyg_sage.datasets import cora
@@ -57,23 +81,38 @@ def train_nodes(
         >>> report.metric, report.test[0] > 0.6
         ('accuracy', True)
     """
-    graph = None if _is_function(data) else compress(data)
+    if not isinstance(inductive, bool):
+        raise ValueError(f"inductive must be True or False, not {inductive!r:.60}")
+    fixed = cache(lambda: compress(data))
 
     def problem(seed: int, _: bool) -> Problem:
-        given = data(seed) if _is_function(data) else data
-        return NodeProblem(given, compress(given) if graph is None else graph, seed, task)
+        given, parts, split = data(seed) if _is_function(data) else data, None, ""
+        if is_several(given):
+            given, parts, split = merged(given, seed)
+        if node_type is not None and not isinstance(given, HeteroData):
+            raise ValueError("node_type is for a HeteroData")
+        if is_typed(given):
+            out: Problem = TypedNodeProblem(given, node_type, seed, task, parts or inductive)
+        else:
+            graph = fixed() if given is data else compress(given)
+            out = NodeProblem(given, graph, seed, task, parts or inductive)
+        out.split = f"{split}; {out.split}" if split else out.split
+        return out
 
-    return _repeat(problem, settings, runs, first_seed, metric, execution)
+    start = Start(init, init_ids, network)
+    return repeat(problem, settings, runs, first_seed, metric, execution, start)
 
 
 def train_links(
     data: Data | LinkData | Callable[[int], Data | LinkData],
-    settings: Settings | Sequence[Settings] | None = None,
+    settings: Choice = None,
     *,
     runs: int = 1,
     first_seed: int = 0,
     metric: str | Metric | None = None,
     refit: bool | Data | None = None,
+    init: Model | None = None,
+    init_ids: Any = None,
     execution: Execution = _DEFAULT_EXECUTION,
 ) -> Report:
     """Trains embeddings that predict links, and stops on held-out ones.
@@ -91,7 +130,7 @@ def train_links(
         refit: Whether to train again once validation has chosen, with the validation pairs too.
             Given a graph, such as the one that was split, the model is trained again on that, after
             the test. By default, a plain graph's model is refitted if it has id embeddings.
-        execution: The device, progress and checkpoints.
+        init, init_ids, execution: As in `train_nodes`.
 
     Returns:
         Each run's model and scores, and the scores of two baselines.
@@ -114,18 +153,20 @@ def train_links(
             return fixed(by_default)
         return LinkProblem(data(seed) if _is_function(data) else data, seed, refit, by_default)
 
-    return _repeat(problem, settings, runs, first_seed, metric, execution)
+    return repeat(problem, settings, runs, first_seed, metric, execution, Start(init, init_ids))
 
 
 def train_edges(
     data: Data,
     pairs: Tensor,
     labels: Tensor,
-    settings: Settings | Sequence[Settings] | None = None,
+    settings: Choice = None,
     *,
     time: Tensor | None = None,
     split: Sequence[float] | Sequence[Tensor] = (0.7, 0.1, 0.2),
     task: Literal["classification", "regression"] | None = None,
+    init: Model | None = None,
+    init_ids: Any = None,
     runs: int = 1,
     first_seed: int = 0,
     metric: str | Metric | None = None,
@@ -148,7 +189,7 @@ def train_edges(
         first_seed: The first run's seed, from which the others count up.
         metric: For numbers "rmse" (the default), "mae" or "r2"; for classes those of
             `train_nodes`; or a `Metric`.
-        execution: The device, progress and checkpoints.
+        init, init_ids, execution: As in `train_nodes`.
 
     Returns:
         Each run's model and scores, and the scores of two baselines.
@@ -165,68 +206,8 @@ def train_edges(
     def problem(seed: int, _: bool) -> Problem:
         return EdgeProblem(data, pairs, labels, time, split, task, seed)
 
-    return _repeat(problem, settings, runs, first_seed, metric, execution)
+    return repeat(problem, settings, runs, first_seed, metric, execution, Start(init, init_ids))
 
 
 def _is_function(data: object) -> TypeGuard[Callable[[int], Any]]:
     return callable(data) and not isinstance(data, BaseData)  # PyG's graphs are callable too.
-
-
-def _repeat(
-    load: Callable[[int, bool], Problem],
-    settings: Settings | Sequence[Settings] | None,
-    runs: int,
-    first_seed: int,
-    metric: str | Metric | None,
-    execution: Execution,
-) -> Report:
-    """`load` takes a run's seed, and whether today's defaults are to be applied to its data."""
-    if not isinstance(execution, Execution):
-        raise ValueError(f"execution must be an Execution, not {execution!r}")
-    for name, value, least in ("runs", runs, 1), ("first_seed", first_seed, 0):
-        if not isinstance(value, Integral) or value < least:
-            raise ValueError(f"{name} must be an integer from {least} up, not {value!r}")
-    if execution.checkpoint is None and (execution.resume or execution.restart):
-        raise ValueError("resume and restart need a checkpoint folder")
-    report = Report(World.join(execution.device))
-    runner = Runner(execution, report)
-    # Recommenders' defaults have id embeddings. A run begun without any was not split as one.
-    begun = runner.begun_with(f"run {first_seed}")
-    by_default = settings is None and (begun is None or begun[0].id_embeddings)
-    for seed in range(int(first_seed), int(first_seed) + int(runs)):
-        problem = load(seed, by_default)
-        candidates = [settings] if isinstance(settings, Settings) else settings
-        if settings is None:
-            problem.drop_constant_features()
-        if report.models:
-            candidates, metrics = [report.settings], report.metrics
-        else:
-            metrics = problem.metrics(metric)
-            candidates = problem.default_settings(metrics[0]) if candidates is None else candidates
-        problem.check(candidates, metrics[0])
-        names = [f"run {seed} try {i + 1}" for i in range(len(candidates))]
-        tries = dict(zip(names if len(names) > 1 else [f"run {seed}"], candidates, strict=True))
-        for name in tries:  # A resumed run keeps the defaults that it began with.
-            if begun := runner.begun_with(name):
-                tries[name] = begun[0] if settings is None else tries[name]
-                if metric is None and begun[1] != metrics[0].name:
-                    metrics = problem.metrics(begun[1])
-        report.metric, report.metrics = metrics[0].name, metrics
-        report.split = report.split or problem.split
-        results = (
-            runner.run(name, problem, tries[name], metrics, Record(seed, report.metric))
-            for name in tries
-        )
-        model, record = max(results, key=lambda result: report.merit(result[1]))
-        if larger := problem.refitted(model.settings):
-            again = Record(
-                seed, report.metric, record.valid, best_epoch=record.best_epoch, refit=True
-            )
-            model, again = runner.run(f"run {seed} refit", larger, model.settings, metrics, again)
-            record.test, record.refit = again.test or record.test, True
-            record.seconds["refit"] = sum(again.seconds.values())
-        record.baselines = problem.baselines(metrics[0], record.refit)
-        report.models.append(model)
-        report.records.append(record)
-    release_memory()
-    return report

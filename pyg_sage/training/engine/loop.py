@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +18,13 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch_geometric.data import Data
 from tqdm import tqdm
 
-from pyg_sage.graph import CompressedData
-from pyg_sage.training import placement
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups
 from pyg_sage.training.engine.precision import precision
 from pyg_sage.training.engine.rows import RowOptimizer
 from pyg_sage.training.model.features import is_finite
-from pyg_sage.training.model.model import Model, encoded
-from pyg_sage.training.report import Record
+from pyg_sage.training.model.model import Model
+from pyg_sage.training.report import Epoch, Record
+from pyg_sage.training.settings import Callback
 from pyg_sage.training.tasks.task import Task
 
 _WARM_UP = 0.05  # The fraction of the steps over which a cosine schedule rises.
@@ -36,6 +36,7 @@ class Learner(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.net, self.decoder, self.encoder = model.net, model.decoder, model.encoder
+        self.calibration = model.calibration
 
     @property
     def table(self) -> Tensor | None:
@@ -58,9 +59,15 @@ def _seed(*parts: int) -> int:
 class Loop:
     """Each epoch seeds its own random numbers, so a checkpoint needs no generator's state."""
 
-    def __init__(self, task: Task, record: Record, checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        record: Record,
+        checkpoint: Checkpoint | None,
+        on_epoch: Callback | None = None,
+    ) -> None:
         self.task, self.settings, self.world = task, task.settings, task.world
-        self.record, self.checkpoint = record, checkpoint
+        self.record, self.checkpoint, self.on_epoch = record, checkpoint, on_epoch
         self.scored = Learner(task.model).to(self.world.device)
         self.trained = copy.deepcopy(self.scored) if self.settings.averaging else self.scored
         self.optimizer = torch.optim.Adam(
@@ -80,7 +87,9 @@ class Loop:
         settings, task, record = self.settings, self.task, self.record
         learner: torch.nn.Module = self.trained
         if self.world.size > 1 and self.trained.weights():
-            learner = DistributedDataParallel(learner, broadcast_buffers=False)
+            learner = DistributedDataParallel(
+                learner, broadcast_buffers=False, find_unused_parameters=not task.uses_all_weights
+            )
         with tqdm(
             desc=name,
             total=(record.best_epoch if record.refit else settings.epochs) * task.num_steps(),
@@ -94,7 +103,7 @@ class Loop:
             while not record.finished:
                 with self._timed("training"):
                     loss = self._train_epoch(learner, bar)
-                self._after_epoch(loss, bar)
+                self._after_epoch(name, loss, bar)
         self.scored.load_state_dict(self.best)
         self.scored.zero_grad()
         return task.model.eval()
@@ -105,7 +114,7 @@ class Loop:
         order = torch.Generator().manual_seed(_seed(record.seed, record.epochs, 0))
         total, first = torch.zeros((), device=world.device), record.steps
         learner.train()
-        for batch in placement.feed(task.batches(order), world.device):
+        for batch in task.feed(order):
             total += self._step(learner, batch)
             bar.update()
         task.epoch = record.epochs = record.epochs + 1
@@ -143,18 +152,28 @@ class Loop:
         done = min(1, (self.record.steps + 0.5) / (self.settings.epochs * self.task.num_steps()))
         return self.settings.lr * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 
-    def _after_epoch(self, loss: float, bar: tqdm) -> None:
+    def _after_epoch(self, name: str, loss: float, bar: tqdm) -> None:
         """The task and validation share one inference, and neither decides when the other runs."""
         task, record = self.task, self.record
         infer, epochs = cache(partial(self._infer, task.data)), record.epochs
-        due = epochs % self.settings.eval_every == 0 or epochs == self.settings.epochs
-        if due and record.refit:
-            self._settle_average()
-            self.best = copy.deepcopy(self.scored.state_dict())
-            record.finished = epochs >= record.best_epoch
-        elif due:
-            self._validate(infer(), loss)
+
+        def score() -> dict[str, float] | None:
+            if record.refit:
+                self._settle_average()
+                self.best = copy.deepcopy(self.scored.state_dict())
+                record.finished = epochs >= record.best_epoch
+                return None
+            out = infer() if task.valid_data is None else self._infer(task.valid_data)
+            valid = self._validate(out, loss)
             bar.set_postfix(record.history[-1], refresh=False)
+            return valid
+
+        due = epochs % self.settings.eval_every == 0 or epochs == self.settings.epochs
+        valid = score() if due else None
+        if self._is_stopped(Epoch(name, epochs, loss, valid, task.model)):
+            if not due:
+                score()
+            due = record.finished = True
         if not record.finished:
             task.after_epoch(infer)
         elif task.test_data is not None:
@@ -165,24 +184,31 @@ class Loop:
         if due:
             self._save()
 
+    def _is_stopped(self, epoch: Epoch) -> bool:
+        """Only a truth value counts, since a callback may end in any call, such as a write."""
+        if (callback := self.on_epoch) is None:
+            return False
+        self._settle_average()
+        answer = self.world.on_main(lambda: callback(epoch))
+        return (answer.item() if getattr(answer, "ndim", None) == 0 else answer) is True
+
     def _settle_average(self) -> None:
         """Gives the scored network its batch statistics and up-to-date id embeddings."""
-        for scored, own in zip(self.scored.buffers(), self.trained.buffers(), strict=True):
+        for scored, own in zip(self.scored.net.buffers(), self.trained.net.buffers(), strict=True):
             scored.copy_(self.world.average(own) if own.is_floating_point() else own)
         if self.rows is not None:
             self.rows.catch_up()
 
-    def _infer(self, data: CompressedData, settle: bool = True) -> Tensor:
+    def _infer(self, data: Any, settle: bool = True) -> Tensor:
         if settle:
             self._settle_average()
         with self._timed("inference"), precision(self.settings.precision, self.world.device):
-            inputs = encoded(self.scored.encoder, data)
-            out = placement.inference(self.scored.net, inputs, world=self.world)
+            out = self.task.infer(data)
         if not is_finite(out):
             raise self._diverged("the outputs became NaN or infinite")
         return out
 
-    def _validate(self, out: Tensor, loss: float) -> None:
+    def _validate(self, out: Tensor, loss: float) -> dict[str, float]:
         task, record, settings = self.task, self.record, self.settings
         name, merit = task.metric.name, task.metric.merit
         with self._timed("evaluation"):
@@ -199,6 +225,7 @@ class Loop:
         improved = max(record.history, key=lambda point: merit(point["valid"]))["epoch"]
         stalled = 0 < settings.patience <= record.epochs - improved
         record.finished = stalled or record.epochs == settings.epochs
+        return valid
 
     @contextmanager
     def _timed(self, part: str) -> Iterator[None]:

@@ -53,7 +53,7 @@ class Runner:
     ) -> tuple[Model, Record]:
         """Starts from this new `record`, or from the checkpoint's."""
         execution, world, metric = self.execution, self.report.world, metrics[0]
-        shape, seed = problem.shape(settings), record.seed
+        shape, seed = problem.start.shape(problem.shape(settings)), record.seed
         checkpoint = saved = None
         if execution.checkpoint is not None:
             run = {"seed": seed, "metric": metric.name, "number of processes": world.size}
@@ -75,7 +75,7 @@ class Runner:
                     self.say(note)
             if not self.report.records:
                 self.say(task.placement)
-            loop = Loop(task, record, checkpoint)
+            loop = Loop(task, record, checkpoint, execution.on_epoch)
             if saved is not None:
                 with opening(self._path(name)):
                     loop.restore(groups)
@@ -107,4 +107,8 @@ def _resumed(
     classes = shape.num_classes and len(groups["best"][f"{last}.bias"])
     for group in groups.keys() & {"best", "net", "scored"}:
         groups[group] = {f"net.{name}": value for name, value in groups[group].items()}
-    return groups, record, replace(shape, num_classes=classes, lossy_diffusion=True)
+    return (
+        groups,
+        record,
+        replace(shape, num_classes=classes, lossy_diffusion=True, calibrated=False),
+    )

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData, Graph, sparse
-from pyg_sage.graph.attributes import take_apart
+from pyg_sage.graph.attributes import Level, select, take_apart
 from pyg_sage.graph.block import edge_weights
 from pyg_sage.graph.sides import checked_side
 from pyg_sage.training.model import features
@@ -29,10 +29,36 @@ def compress(data: Data) -> CompressedData:
     if "side" in others:
         out.side = checked_side(others["side"], graph.num_dst)
     if (weight := on_edges.get("edge_weight")) is not None:
-        weight = edge_weights(weight, graph.num_edges).detach().float()
-        if len(bad := (~weight.isfinite()).nonzero()):
-            raise ValueError(f"edge {int(bad[0])} has a NaN or infinite weight")
-        out.edge_weight = graph.arrange(weight)
+        out.edge_weight = graph.arrange(checked_weights(weight, graph.num_edges))
+    return out
+
+
+def checked_weights(weight: Tensor, num_edges: int) -> Tensor:
+    weight = edge_weights(weight, num_edges).detach().float()
+    if len(bad := (~weight.isfinite()).nonzero()):
+        raise ValueError(f"edge {int(bad[0])} has a NaN or infinite weight")
+    return weight
+
+
+def subgraph_edges(graph: Graph, sources: Tensor, targets: Tensor) -> Graph:
+    """The edges among these nodes, which are numbered anew. `edge_id` refers to `graph`'s order."""
+    ends, device = graph.edge_index(), graph.ptr.device
+    for end, ids, count in zip(
+        ends, (sources, targets), (graph.num_src, graph.num_dst), strict=True
+    ):
+        place = torch.full((count,), -1).index_put_((ids,), torch.arange(len(ids)))
+        end.copy_(place.to(device)[end])
+    kept = (ends >= 0).all(0).nonzero()[:, 0]
+    out = Graph.from_edges(ends[:, kept], len(sources), len(targets))
+    return Graph(out.ptr, out.src, out.num_src, out.arrange(kept))
+
+
+def subgraph(data: CompressedData, nodes: Tensor) -> CompressedData:
+    """These nodes, in this order, with their features and the edges among them."""
+    graph = subgraph_edges(data.adjacency, nodes, nodes)
+    out = CompressedData(adjacency=Graph(graph.ptr, graph.src, len(nodes)), num_nodes=len(nodes))
+    out.x = select(data.x, nodes, Level("node")) if "x" in data else None
+    out.edge_weight = graph.arrange(data.edge_weight) if "edge_weight" in data else None
     return out
 
 
@@ -47,10 +73,10 @@ def fingerprint(graph: Graph, added: Tensor | None = None) -> str:
 
 def checksum(data: CompressedData, others: Iterable[Tensor | None]) -> str:
     """Changes with any edge, weight or feature of `data`, and with any of the other tensors."""
-    x, total = sparse.parts(features.narrowed(data.x)) if "x" in data else (), 0
-    for tensor in data.adjacency.ptr, data.adjacency.src, data.get("edge_weight"), *x, *others:
-        if tensor is not None and tensor.numel():
-            for chunk in features.chunks(tensor):
+    x, total = features.narrowed(data.x) if "x" in data else None, 0
+    for tensor in data.adjacency.ptr, data.adjacency.src, data.get("edge_weight"), x, *others:
+        for part in () if tensor is None else sparse.parts(tensor):
+            for chunk in features.chunks(torch.atleast_1d(part)) if part.numel() else ():
                 flat = chunk.cpu().contiguous().view(-1)
                 total = zlib.crc32(flat.view(torch.uint8).numpy().data, total)
     return f"{total:08x}"

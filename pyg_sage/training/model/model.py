@@ -1,8 +1,9 @@
 """A trained network with everything that it needs to turn a graph into predictions."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,16 +17,22 @@ from pyg_sage.graph.sides import evident_side
 from pyg_sage.nn.decoders import DotDecoder
 from pyg_sage.nn.encoder import Encoder
 from pyg_sage.nn.ranking import EmbeddingScorer
+from pyg_sage.nn.stack import evaluating
 from pyg_sage.training import placement
+from pyg_sage.training.model.cache import GraphCache
+from pyg_sage.training.model.calibration import Calibration
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.links import Links
-from pyg_sage.training.model.networks import new_decoder, new_network
+from pyg_sage.training.model.neighborhoods import Neighborhoods, are_few
+from pyg_sage.training.model.networks import Network, OwnNetwork, headless, new_decoder, new_network
 from pyg_sage.training.model.preprocessor import Preprocessor
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.state import Ids, rows_of
+from pyg_sage.training.model.targets import Numbers, Target
 from pyg_sage.training.settings import Settings
 
-Nodes = Tensor | Sequence[int] | None
+T = TypeVar("T")
+Nodes = Tensor | Sequence[int] | tuple[str, Any] | None
 
 _ENCODED_VALUES = 1 << 26  # At a time, since all the features may not fit on the device.
 
@@ -36,7 +43,7 @@ class Model(torch.nn.Module):
     Attributes:
         preprocessor: Scales the features, and adds per-node state and edges.
         encoder: Makes the network's input of id embeddings and features; None for most models.
-        net: The `SAGENet`.
+        net: The network alone, which expects what those two give.
         target: What the outputs mean; None for a model of links.
         decoder: Scores pairs of embeddings; None for a model of nodes.
         settings: What it was trained with.
@@ -50,57 +57,140 @@ class Model(torch.nn.Module):
         (torch.Size([2, 7]), torch.Size([2708, 16]))
     """
 
-    def __init__(self, settings: Settings, shape: Shape) -> None:
+    def __init__(self, settings: Settings, shape: Shape, network: Network | None = None) -> None:
         super().__init__()
         self.settings, self.shape, self.target = settings, shape, shape.target
         self.extra: dict[str, object] = {}
-        self.preprocessor = Preprocessor(settings, shape)
-        s, nodes, width = settings, shape.num_nodes, self.preprocessor.width
-        outputs = None if shape.on_pairs else shape.num_classes
+        self._served = GraphCache()
+        self._build(network)
+        self.decoder = new_decoder(settings, shape)
+        self.calibration = Calibration(shape.num_classes or 0) if shape.calibrated else None
+
+    def _build(self, network: Network | None) -> None:
+        s, shape = self.settings, self.shape
+        self.preprocessor = Preprocessor(s, shape)
+        width, outputs = self.preprocessor.width, None if shape.on_pairs else shape.num_classes
         if width == 0 and not s.id_embeddings:
             other = "label_inputs" if shape.on_pairs else "positions (such as 128)"
             raise ValueError(
                 f"the graph has no x: give it features, or set {other} or id_embeddings"
             )
-        self.encoder = None
+        self.encoder: Any = None
         if s.id_embeddings or not s.project:
             rates = s.id_dropout, s.input_dropout, s.feature_scale
-            self.encoder = Encoder(s.hidden, nodes * s.id_embeddings, width, *rates)
-        self.net = new_network(s, None if self.encoder else width, outputs)
-        self.decoder = new_decoder(s, shape)
+            self.encoder = Encoder(s.hidden, shape.num_nodes * s.id_embeddings, width, *rates)
+        widths = None if self.encoder else width, outputs or s.hidden
+        self.net: Any = (
+            OwnNetwork(network, s, *widths, shape.weighted)
+            if network
+            else new_network(s, widths[0], outputs)
+        )
 
-    def predict(self, data: Data, ids: Ids = None, *, nodes: Nodes = None) -> Tensor:
-        """Class probabilities, from exact inference over all neighbours.
+    def forward(
+        self,
+        data: Data | Tensor,
+        edge_index: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        ids: Ids = None,
+    ) -> Tensor:
+        """The preprocessing and then the network, in one pass that autograd follows.
 
         Args:
-            data: A graph with the columns of `x`, and any `edge_weight`, that training had.
-            ids: For a model with per-node state on a graph other than its own: "same" if the
-                nodes are numbered as in training, with any new ones last; or [N], each node's id
-                in the training graph, with -1 for a new node. `positions` cannot serve new nodes.
-            nodes: Ids or a mask of the nodes to return; all by default.
+            data: A graph or a batch; or `x`, with `edge_index` and any `edge_weight` after it.
+            ids: As in `predict`. For a batch of the training graph, pass its `n_id`.
 
         Returns:
-            [nodes, classes], on the graph's device.
+            [N, out] on the model's device: the logits of `predict`'s probabilities, its numbers
+            or, for a model of pairs, the embeddings.
+
+        Example:
+            >>> from pyg_sage.datasets import cora
+            >>> from pyg_sage.training import train_nodes
+            >>> data = cora()
+            >>> model = train_nodes(data, Settings(hidden=16, epochs=1, scaling="rows")).model
+            >>> model(data.x, data.edge_index).shape
+            torch.Size([2708, 7])
+        """
+        if isinstance(data, Tensor):
+            data = Data(x=data, edge_index=edge_index, edge_weight=edge_weight)
+        elif edge_index is not None or edge_weight is not None:
+            raise ValueError("pass a graph, or x and its edges, but not both")
+        graph, device = compress(data), self._device
+        if "edge_weight" in data and data.edge_weight.requires_grad:
+            raise ValueError("no gradient reaches edge_weight here: call model.net for that")
+        if "x" in graph and getattr(data.x, "requires_grad", False):
+            graph.x = data.x
+        rows = self.preprocessor.rows(graph, ids if self.shape.num_nodes else None)
+        inputs = self.preprocessor(graph, rows).to(device)
+        x = self._encode(inputs.x, rows)
+        return self._scored(self.net(x, inputs.adjacency.edge_index(), inputs.get("edge_weight")))
+
+    def predict(
+        self, data: Data, ids: Ids = None, *, nodes: Nodes = None, time: Any = None
+    ) -> Tensor:
+        """Class probabilities, calibrated on validation, or numbers; from all neighbours.
+
+        Args:
+            data: A graph with the types, the columns and any `edge_weight` that training had.
+            ids: For a model with per-node state on a graph other than its own: "same" if the
+                nodes are numbered as in training, with any new ones last; or [N], each node's id
+                in the training graph, with -1 for a new node. With types, a dict of those.
+            nodes: Ids or a mask of the nodes to return; all by default. For a few nodes, the first
+                call prepares the graph, and later ones cost only the nodes' neighbourhoods.
+            time: For a model with times: one for all the nodes, or one for each. By default it is
+                a node's own, or else the graph's latest.
+
+        Returns:
+            [nodes, classes], or [nodes] or [nodes, targets] numbers, on the graph's device.
 
         Example:
             >>> from pyg_sage.datasets import cora
             >>> from pyg_sage.training import train_nodes
             >>> data = cora()
             >>> model = train_nodes(data, Settings(hidden=16, epochs=1)).model
-            >>> model.predict(data, nodes=data.test_mask).argmax(1).shape
-            torch.Size([1000])
+            >>> model.predict(data, nodes=data.test_mask).shape
+            torch.Size([1000, 7])
         """
-        if self.target is None:
-            raise ValueError("this model was trained without labels: it embeds, but has no classes")
-        if self.shape.on_pairs:
-            raise ValueError("this model predicts the labels of pairs: call score(data, pairs)")
-        return self.target.predict(self._infer(compress(data), ids, nodes, embeddings=False))
+        target, out = self._node_target, self._infer(data, ids, nodes, time, embeddings=False)
+        return target.predict(out if self.calibration is None else self.calibration(out))
 
-    def embed(self, data: Data, ids: Ids = None, *, nodes: Nodes = None) -> Tensor:
+    def classify(
+        self, data: Data, ids: Ids = None, *, nodes: Nodes = None, time: Any = None
+    ) -> Tensor:
+        """The classes that the report scored: the likeliest, or those that pass `threshold`.
+
+        The arguments are those of `predict`.
+
+        Returns:
+            [nodes] classes or, for several labels a node, [nodes, labels] booleans.
+
+        Example:
+            >>> from pyg_sage.datasets import cora
+            >>> from pyg_sage.training import train_nodes
+            >>> train_nodes(cora(), Settings(hidden=16, epochs=1)).model.classify(cora()).shape
+            torch.Size([2708])
+        """
+        if isinstance(self._node_target, Numbers):
+            raise ValueError("this model predicts numbers: call predict")
+        out = self._scored(self._infer(data, ids, nodes, time, embeddings=False))
+        out = out if self.calibration is None else self.calibration.for_decisions(out)
+        return out > 0 if self.shape.multilabel else out.argmax(1)
+
+    @property
+    def threshold(self) -> Tensor | None:
+        """The probability from which `classify` gives class 1 of two, or each of several labels."""
+        if self.calibration is None or not (self.shape.multilabel or self.shape.num_classes == 2):
+            return None
+        offset = self.calibration.offset
+        return (-(offset if self.shape.multilabel else offset[1] - offset[0])).sigmoid()
+
+    def embed(self, data: Data, ids: Ids = None, *, nodes: Nodes = None, time: Any = None) -> Any:
         """Embeddings, the last conv's output. The arguments are those of `predict`.
 
         Returns:
-            [nodes, hidden], on the graph's device.
+            [nodes, hidden], on the graph's device. For a `HeteroData`, a dict of them by node type,
+            unless `nodes` picks some: ids of the labelled type, or a pair of a type and its ids.
 
         Example:
             >>> from pyg_sage.datasets import cora
@@ -109,7 +199,7 @@ class Model(torch.nn.Module):
             >>> model.embed(cora()).shape
             torch.Size([2708, 16])
         """
-        return self._infer(compress(data), ids, nodes, embeddings=True)
+        return self._infer(data, ids, nodes, time, embeddings=True)
 
     def score(self, data: Data, pairs: Tensor, ids: Ids = None) -> Tensor:
         """Scores pairs of nodes as links or, for a model from `train_edges`, predicts their labels.
@@ -191,9 +281,55 @@ class Model(torch.nn.Module):
             graph.side = side
         return graph
 
-    def _infer(self, graph: CompressedData, ids: Ids, nodes: Nodes, embeddings: bool) -> Tensor:
-        chosen = slice(None) if nodes is None else node_ids(nodes, graph.num_nodes, "nodes")
-        return self._output(graph, ids, embeddings)[chosen].to(graph.adjacency.ptr.device)
+    @property
+    def _device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def _node_target(self) -> Target:
+        if self.target is None:
+            raise ValueError("this model was trained without labels: it embeds, but has no classes")
+        if self.shape.on_pairs:
+            raise ValueError("this model predicts the labels of pairs: call score(data, pairs)")
+        return self.target
+
+    def _scored(self, out: Tensor) -> Tensor:
+        """The network's outputs as calibrated logits, or as numbers on the labels' scale."""
+        if self.target is None or self.shape.on_pairs:
+            return out
+        return self.target.scored(out if self.calibration is None else self.calibration(out))
+
+    def _encode(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        if self.encoder is None:
+            return x
+        table = self.encoder.table
+        return self.encoder(x, None if table is None else rows_of(table, rows))
+
+    def _prepared(self, data: Data, ids: Any, prepare: Callable[[], T]) -> T:
+        """`prepare()`, or what it gave last time, if neither the graph nor its ids have changed."""
+        tracked = all(isinstance(v, Tensor | str | None) for v in _values(ids))
+        return self._served.get(data, [ids, *self.buffers()], prepare) if tracked else prepare()
+
+    def _infer(self, data: Data, ids: Any, nodes: Any, time: Any, embeddings: bool) -> Any:
+        if time is not None:
+            raise ValueError("this model was trained without times, and takes no time")
+        if nodes is not None and isinstance(data, Data):
+            nodes = node_ids(nodes, data.num_nodes, "nodes")
+            if are_few(nodes, data.num_nodes) and not self.shape.own_network:
+                return self._local_output(data, ids, nodes, embeddings)
+        graph = compress(data)
+        out = self._output(graph, ids, embeddings)
+        return (out if nodes is None else out[nodes]).to(graph.adjacency.ptr.device)
+
+    def _local_output(self, data: Data, ids: Ids, nodes: Tensor, embeddings: bool) -> Tensor:
+        prepare = lambda: Neighborhoods(self.preprocessor, compress(data), ids)  # noqa: E731
+        batch = self._prepared(data, ids, prepare).around(nodes)
+        home, hops = batch.n_id.device, (batch.num_sampled_nodes, batch.num_sampled_edges)
+        batch = batch if home == batch.x.device == self._device else batch.to(self._device)
+        net = headless(self.net) if embeddings else self.net
+        with evaluating(self), evaluating(net):
+            x = self._encode(batch.x, batch.rows)
+            return net(x, batch.edge_index, batch.get("edge_weight"), *hops).to(home)
 
     def _output(self, graph: CompressedData, ids: Ids, embeddings: bool) -> Tensor:
         rows = self.preprocessor.rows(graph, ids)
@@ -228,11 +364,19 @@ def encoded(
     return out
 
 
+def _values(ids: Any) -> list[Any]:
+    return list(ids.values()) if isinstance(ids, dict) else [ids]
+
+
 def new_model(
-    settings: Settings, shape: Shape, data: CompressedData, labels: Tensor | None = None
+    settings: Settings,
+    shape: Shape,
+    data: CompressedData,
+    labels: Tensor | None = None,
+    network: Network | None = None,
 ) -> Model:
-    """An untrained model for `data` and its nodes' training `labels` (-1 elsewhere)."""
-    model = Model(settings, shape)
+    """An untrained model for `data` and its nodes' training `labels`."""
+    model = Model(settings, shape, network)
     if settings.feature_scale != 1 and model.encoder and model.encoder.projection is None:
         raise ValueError("feature_scale needs features, but the graph has no x")
     model.preprocessor.fit(data, labels)

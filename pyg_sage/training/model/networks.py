@@ -1,9 +1,43 @@
 """The network and the decoder that a model's settings describe."""
 
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from pyg_sage.graph import CompressedData
+from pyg_sage.graph.sparse import to_dense
 from pyg_sage.nn import SAGENet, WeightedSAGEConv
 from pyg_sage.nn.decoders import Decoder, DistMultDecoder, DotDecoder, LabelDecoder, MLPDecoder
+from pyg_sage.nn.stack import Dropout, evaluating
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.settings import Settings
+
+Network = Callable[[int, int], torch.nn.Module]  #: From the input's width and the output's.
+
+#: The settings that describe our layers, and so not a user's.
+LAYER_SETTINGS = (
+    *("hidden", "aggr", "act", "q_act", "last_act", "normalize", "norm", "residual", "head"),
+    *("dropout", "root_scale", "project"),
+)
+
+
+def layer_options(s: Settings) -> dict[str, Any]:
+    """What `SAGENet` and `HeteroSAGENet` both take from the settings."""
+    names = "norm", "act", "q_act"
+    options = {name: None if getattr(s, name) == "none" else getattr(s, name) for name in names}
+    names = "dropout", "head", "residual", "last_act", "aggr", "normalize"
+    return options | {name: getattr(s, name) for name in names}
+
+
+def scale_roots(net: torch.nn.Module, factor: float) -> None:
+    for conv in net.modules():
+        if isinstance(conv, WeightedSAGEConv) and conv.project:
+            conv.W.weight.data[:, conv.aggr_channels :] *= factor
 
 
 def new_network(s: Settings, width: int | None, outputs: int | None) -> SAGENet:
@@ -13,24 +47,77 @@ def new_network(s: Settings, width: int | None, outputs: int | None) -> SAGENet:
         s.hidden,
         len(s.fanouts),
         outputs,
-        s.dropout,
-        s.head,
         input_dropout=s.input_dropout if width else 0.0,
-        norm=None if s.norm == "none" else s.norm,
-        residual=s.residual,
-        act=None if s.act == "none" else s.act,
-        last_act=s.last_act,
-        aggr=s.aggr,
-        normalize=s.normalize,
-        q_act=None if s.q_act == "none" else s.q_act,
         bias=s.project,
         project=s.project,
         root_scale=1.0 if s.project else s.root_scale,
+        **layer_options(s),
     )
-    for conv in net.modules():
-        if isinstance(conv, WeightedSAGEConv) and s.project:
-            conv.W.weight.data[:, conv.aggr_channels :] *= s.root_scale
+    scale_roots(net, s.root_scale)
     return net
+
+
+def headless(net: torch.nn.Module) -> torch.nn.Module:
+    """A view of one of our networks that stops before its head. It shares all the weights."""
+    view = copy.copy(net)
+    vars(view)["head"] = None  # Found before the submodule is, and not shared.
+    return view
+
+
+def _hops(module: torch.nn.Module) -> int:
+    """Such layers as APPNP pass messages `K` times."""
+    convs = [part for part in module.modules() if isinstance(part, MessagePassing)]
+    return max(1, sum(getattr(conv, "K", 1) for conv in convs))
+
+
+def depth_of(network: Network) -> int:
+    with torch.random.fork_rng([]):
+        return _hops(_built(network, 64, 8))
+
+
+def _built(network: Network, width: int, outputs: int) -> torch.nn.Module:
+    module = network(width, outputs)
+    if not isinstance(module, torch.nn.Module):
+        raise ValueError(f"network must return a torch.nn.Module, not {module!r:.60}")
+    return module
+
+
+class OwnNetwork(torch.nn.Module):
+    """Gives a user's `module(x, edge_index)` what the trainer needs of a `SAGENet`."""
+
+    def __init__(
+        self, network: Network, s: Settings, width: int | None, outputs: int, weighted: bool
+    ) -> None:
+        super().__init__()
+        self.module = module = _built(network, width or s.hidden, outputs)
+        self.input_dropout = Dropout(s.input_dropout if width else 0.0)
+        self.hidden_channels, self.out_channels, self.hops = s.hidden, outputs, _hops(module)
+        takes = "edge_weight" in inspect.signature(module.forward).parameters
+        if weighted and not (takes and getattr(module, "supports_edge_weight", True)):
+            raise ValueError(
+                "the network takes no edge_weight: remove data.edge_weight, or pass "
+                "Settings(edge_weight='ignore')"
+            )
+
+    def forward(
+        self, x: Tensor, edge_index: Tensor, weight: Any = None, nodes: Any = None, _: Any = None
+    ) -> Tensor:
+        """Every node's output or, with hop counts, the seeds'."""
+        weights = {} if weight is None else {"edge_weight": weight}
+        out = self.module(to_dense(self.input_dropout(x)).float(), edge_index, **weights)
+        if (found := getattr(out, "shape", None)) != (len(x), self.out_channels):
+            raise ValueError(f"the network must return {[len(x), self.out_channels]}, not {found}")
+        return out if nodes is None else out[: nodes[0]]
+
+    def inference(self, data: CompressedData, weight: Any, embeddings: bool, **_: Any) -> Tensor:
+        """One pass over the whole graph, since only that is exact for every kind of layer."""
+        if embeddings:
+            raise ValueError("a network of your own has only its outputs: see model.net.module")
+        device = next(self.parameters()).device
+        parts = data.x, data.adjacency.edge_index(), weight
+        with evaluating(self):
+            out = self(*(None if part is None else part.to(device) for part in parts))
+        return out.to(data.x.device)
 
 
 def new_decoder(settings: Settings, shape: Shape) -> Decoder | None:

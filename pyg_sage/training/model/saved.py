@@ -11,7 +11,9 @@ from safetensors.torch import load_file, save
 from pyg_sage import files
 from pyg_sage.files import PathLike, checksum
 from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.networks import Network
 from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.typed_model import TypedModel
 from pyg_sage.training.settings import stored_settings
 
 #: A field added to `Settings` or `Shape` must default to what models did without it. Any other
@@ -65,7 +67,7 @@ def _own_files(folder: Path) -> set[str]:
 def write_model(model: Model, folder: Path, needed: Collection[str] = ()) -> None:
     """Writes the model into a folder, whose `needed` files `load_model` will then check too."""
     folder.mkdir(parents=True, exist_ok=True)
-    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     (folder / _WEIGHTS).write_bytes(save(weights))
     sums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
     description = {
@@ -78,12 +80,15 @@ def write_model(model: Model, folder: Path, needed: Collection[str] = ()) -> Non
     (folder / _DESCRIPTION).write_text(_FORMAT.dumps(description), encoding="utf-8")
 
 
-def load_model(folder: PathLike, device: torch.device | str = "cpu") -> Model:
+def load_model(
+    folder: PathLike, device: torch.device | str = "cpu", *, network: Network | None = None
+) -> Model:
     """Opens a saved model. A damaged one raises ValueError.
 
     Args:
         folder: What `save_model` or `pyg-sage train` wrote.
         device: Where the network will run.
+        network: For a model with a network of your own, the function that `train_nodes` was given.
 
     Returns:
         The model, in eval mode.
@@ -99,14 +104,14 @@ def load_model(folder: PathLike, device: torch.device | str = "cpu") -> Model:
     if not (path / _DESCRIPTION).is_file():
         raise FileNotFoundError(f"{path} is not a saved model: it has no {_DESCRIPTION}")
     try:
-        model = _read(path)
+        model = _read(path, network)
     except (*files.DAMAGE, FileNotFoundError, SafetensorError) as error:
         raise ValueError(f"cannot open the model in {path}: {files.one_line(error)}") from error
     model.run_on(device)
     return model.eval()
 
 
-def _read(folder: Path) -> Model:
+def _read(folder: Path, network: Network | None) -> Model:
     description = _FORMAT.loads((folder / _DESCRIPTION).read_bytes())
     for name, expected in description.get("files", {}).items():
         if not (folder / name).is_file() or checksum(folder / name) != expected:
@@ -116,12 +121,16 @@ def _read(folder: Path) -> Model:
     weights = load_file(folder / _WEIGHTS)
     for name in weights.keys() & {"moments", "positions", "labels"}:  # As format 1 names them.
         weights[f"preprocessor.{name}"] = weights.pop(name)
+    if shape.own_network != (network is not None):
+        raise ValueError(f"it was trained with{'' if shape.own_network else 'out'} a network=")
     if len(settings.fanouts) > len(weights):
         raise ValueError(f"{_WEIGHTS} has fewer than {len(settings.fanouts)} layers")
-    with torch.device("meta"):  # Nothing is allocated until the weights bear the sizes out.
-        Model(settings, shape).load_state_dict(weights, assign=True)
+    kind = Model if shape.schema is None else TypedModel
+    if network is None:
+        with torch.device("meta"):  # Nothing is allocated until the weights bear the sizes out.
+            kind(settings, shape).load_state_dict(weights, assign=True)
     with torch.random.fork_rng([]):
-        model = Model(settings, shape)
+        model = kind(settings, shape, network)
     model.load_state_dict(weights)
     model.extra = dict(description["extra"])
     return model

@@ -1,6 +1,6 @@
 """What a model expects of a graph with types, times or edge features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyg_sage.graph.typed import EdgeType, NodeType
@@ -40,6 +40,18 @@ class Schema:
     target: NodeType | EdgeType  #: The type that has the labels, or the links to predict.
     span: float = 0.0  #: The length of the training period; 0 without times.
     dated: bool = False  #: Whether the times were dates, and not numbers.
+
+    @property
+    def relations(self) -> list[EdgeType]:
+        """All that messages pass over."""
+        return [kind for edge in self.edges for kind in edge.kinds]
+
+    def following(self, old: "Schema") -> "Schema":
+        """For fine-tuning: the old model's inputs, with these nodes and this target."""
+        if old.nodes.keys() != self.nodes.keys():
+            raise ValueError(f"init has the node types {list(old.nodes)}, not {list(self.nodes)}")
+        nodes = {kind: replace(old.nodes[kind], count=n.count) for kind, n in self.nodes.items()}
+        return replace(old, nodes=nodes, target=self.target)
 
     @classmethod
     def stored(cls, values: dict[str, Any]) -> "Schema":

@@ -4,5 +4,6 @@ from pyg_sage.training.problems.edges import EdgeProblem
 from pyg_sage.training.problems.links import LinkProblem
 from pyg_sage.training.problems.nodes import NodeProblem
 from pyg_sage.training.problems.problem import Problem
+from pyg_sage.training.problems.typed_nodes import TypedNodeProblem
 
-__all__ = ["EdgeProblem", "LinkProblem", "NodeProblem", "Problem"]
+__all__ = ["EdgeProblem", "LinkProblem", "NodeProblem", "Problem", "TypedNodeProblem"]

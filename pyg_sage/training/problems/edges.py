@@ -16,7 +16,6 @@ from pyg_sage.training import defaults
 from pyg_sage.training.baselines.edges import edge_baselines
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import compress
-from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.targets import Numbers
 from pyg_sage.training.problems.problem import Baselines, Problem
@@ -54,7 +53,7 @@ class EdgeProblem(Problem):
                 raise ValueError("time and data.edge_time must both be dates, or both be numbers")
             edge_time = checked_times(data.edge_time, graph.num_edges, "data.edge_time")
             self.edge_time = Graph.of(data).cpu().arrange(edge_time)
-        parts = labels.train, labels.valid, labels.test
+        self.parts = parts = labels.train, labels.valid, labels.test
         self.identity = [labels.pairs, labels.y, labels.time, self.edge_time, *parts]
         self.edges = graph.adjacency.cpu().edge_index()
         self.used = torch.zeros(len(labels.y), dtype=torch.bool).index_fill_(
@@ -112,7 +111,7 @@ class EdgeProblem(Problem):
     def task(
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
     ) -> Task:
-        model = new_model(settings, shape, self.graph)
+        model = self.new_model(settings, shape)
         return EdgeTask(model, self.labels, self.graph_given, metrics, world)
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:

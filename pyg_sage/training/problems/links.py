@@ -19,7 +19,6 @@ from pyg_sage.training.baselines.links import link_baselines
 from pyg_sage.training.metrics import LINK_METRICS, Metric, link_metric
 from pyg_sage.training.model.graphs import checksum, compress, fingerprint
 from pyg_sage.training.model.links import Links
-from pyg_sage.training.model.model import new_model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.problems.problem import Baselines, Problem
 from pyg_sage.training.settings import LABEL_SETTINGS, PSEUDO_LABEL_SETTINGS, Settings
@@ -141,7 +140,7 @@ class LinkProblem(Problem):
     def task(
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
     ) -> Task:
-        model = new_model(settings, shape, self.graph)
+        model = self.new_model(settings, shape)
         inputs = model.preprocessor(self.graph)
         if settings.loss == "cca":
             task = ViewTask(model, inputs, self.held_out, metrics, world)

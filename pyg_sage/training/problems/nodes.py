@@ -1,15 +1,25 @@
-"""Classifying nodes."""
+"""Predicting classes or numbers on nodes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
+from pyg_sage.graph.attributes import node_ids
 from pyg_sage.training import defaults
 from pyg_sage.training.baselines.nodes import node_baselines
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
-from pyg_sage.training.model.model import new_model
+from pyg_sage.training.model.graphs import subgraph
 from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.targets import Numbers
+from pyg_sage.training.model.typed_graph import PLAIN
+from pyg_sage.training.problems.graph_lists import Parts
 from pyg_sage.training.problems.problem import Baselines, Problem
-from pyg_sage.training.settings import LINK_SETTINGS, Settings
+from pyg_sage.training.settings import LINK_SETTINGS, STATE_SETTINGS, Settings, changed
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.tasks.task import Task
@@ -18,18 +28,81 @@ from pyg_sage.training.world import World
 
 class NodeProblem(Problem):
     foreign_settings = LINK_SETTINGS
+    kind = PLAIN  #: The labelled type.
+    #: If inductive, the graphs of training, validation and test. Each begins with the one before.
+    stages: Sequence[Any] = ()
 
     def __init__(
-        self, data: Data, graph: CompressedData, seed: int, task: str | None = None
+        self,
+        data: Data,
+        graph: CompressedData,
+        seed: int,
+        task: str | None = None,
+        inductive: bool | Parts = False,
     ) -> None:
-        self.labels = labels = Labels.of(data, graph.num_nodes, seed, task)
+        """`inductive` may say itself which nodes are held out."""
+        labels = Labels.of(data, graph.num_nodes, seed, task)
         super().__init__(data, graph, labels.read)
+        self._adopt(labels)
+        if inductive:
+            self._hold_out(graph, data, inductive)
+            self.graph = self.stages[0]
+
+    def _adopt(self, labels: Labels) -> None:
+        self.labels, self.split, self.target = labels, labels.split, labels.target
         self.notes += labels.notes
-        self.split, self.target = labels.split, labels.target
-        self.identity = [labels.train, labels.valid, labels.test, labels.y]
+        self.parts = labels.train, labels.valid, labels.test
+        self.identity = [*self.parts, labels.y]
+
+    def _hold_out(self, graph: Any, data: Data, parts: bool | Parts) -> None:
+        """Sets `stages`, and numbers the labels' nodes as those do."""
+        labels = self.labels
+        if not isinstance(parts, dict):
+            part = torch.zeros(len(labels.y), dtype=torch.long)
+            for name in labels.read:  # Also the test nodes whose labels are withheld.
+                if "test" in name.lower():
+                    part[node_ids(data[name], len(part), name)] = 2
+            part[labels.train], part[labels.valid], part[labels.test] = 0, 1, 2
+            parts = {self.kind: part}
+        orders = {kind: part.argsort(stable=True) for kind, part in parts.items()}
+        self.stages = [
+            self._subgraph(graph, {k: ids[parts[k][ids] <= stage] for k, ids in orders.items()})
+            for stage in range(3)
+        ]
+        order = orders[self.kind]
+        train, valid, test = (order.argsort()[nodes] for nodes in self.parts)
+        self.labels = replace(labels, y=labels.y[order], train=train, valid=valid, test=test)
+        self.identity += parts.values()
+        self.sizes = [int((parts[self.kind] <= stage).sum()) for stage in range(3)]
+
+    def _subgraph(self, graph: Any, kept: dict[str, Tensor]) -> Any:
+        return subgraph(graph, kept[self.kind])
+
+    def _labels_at(self, stage: int) -> Labels:
+        """The labels of the nodes that are there at that stage."""
+        if not self.stages:
+            return self.labels
+        labels, count = self.labels, self.sizes[stage]
+        valid, test = (nodes[nodes < count] for nodes in (labels.valid, labels.test))
+        return replace(labels, y=labels.y[:count], valid=valid, test=test)
 
     def default_settings(self, metric: Metric) -> list[Settings]:
-        return defaults.for_nodes(self.graph, self.labels, metric)
+        if not self.stages:
+            return defaults.for_nodes(self.graph, self.labels, metric)
+        if "x" not in self.graph:
+            raise ValueError("nodes that training never sees can be told apart only by x")
+        stateless: Any = {name: getattr(Settings, name) for name in STATE_SETTINGS}
+        found = defaults.for_nodes(self.stages[1], self._labels_at(1), metric)
+        return list(dict.fromkeys(replace(settings, **stateless) for settings in found))
+
+    def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
+        super().check(candidates, metric)
+        for settings in candidates if self.stages else ():
+            for name in changed(settings, STATE_SETTINGS):
+                raise ValueError(f"{name} is per-node state, which inductive training excludes")
+
+    def shape(self, settings: Settings) -> Shape:
+        return replace(super().shape(settings), calibrated=not isinstance(self.target, Numbers))
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
         y = self.labels.y[self.labels.train]
@@ -42,8 +115,13 @@ class NodeProblem(Problem):
     def task(
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
     ) -> Task:
-        model = new_model(settings, shape, self.graph, self.labels.known())
-        return NodeTask(model, model.preprocessor(self.graph), self.labels, metrics, world)
+        seen = self._labels_at(0)
+        model = self.new_model(settings, shape, seen.known())
+        task = NodeTask(model, model.preprocessor(self.graph), self.labels, metrics, world, seen)
+        if self.stages:
+            held = (task.place(model.preprocessor(graph))[0] for graph in self.stages[1:])
+            task.valid_data, task.test_data = held
+        return task
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:
-        return node_baselines(self.graph, self.labels, metric)
+        return node_baselines(self.stages[2] if self.stages else self.graph, self.labels, metric)

@@ -14,7 +14,9 @@ from pyg_sage.graph.attributes import STRUCTURE
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.features import is_constant, is_nearly_constant
 from pyg_sage.training.model.graphs import checksum
+from pyg_sage.training.model.model import Model, new_model
 from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.start import Start
 from pyg_sage.training.model.targets import Target
 from pyg_sage.training.settings import Settings, changed
 from pyg_sage.training.tasks.task import Task
@@ -29,7 +31,8 @@ _UNUSABLE = {
         "the trainer learns nodes' labels from y, links from a graph or a LinkData, and pairs' "
         "labels from the arguments of train_edges"
     ),
-    "(edge|node)_type|((edge|node)_)?time": "the trainer takes no types, and times only to split",
+    "(edge|node)_type": "the trainer takes types as a HeteroData, which to_heterogeneous() gives",
+    "((edge|node|input)_)?time|input_nodes": "this task takes no such times or seeds here",
 }
 
 
@@ -41,22 +44,29 @@ class Problem(ABC):
     target: Target | None
     identity: list[Tensor | None]  #: The labels or pairs, by which a checkpoint knows its data.
     foreign_settings: tuple[str, ...]  #: Those that only other tasks read.
+    parts: tuple[Tensor, ...] = ()  #: The positions of the training, validation and test labels.
+    start = Start()
 
     def __init__(self, data: Data, graph: CompressedData, read: tuple[str, ...]) -> None:
         """Refuses or notes the attributes of `data` that are not `read`."""
         self.given = self.graph = graph
         self.notes: list[str] = []
         unread = sorted(set(data.keys()) - {*STRUCTURE, "x", "edge_weight", *read})
-        for key in unread:
+        self.note_unread([f"data.{key}" for key in unread])
+
+    def note_unread(self, paths: list[str]) -> None:
+        """Each path ends with a dot and an attribute's name."""
+        for path in paths:
             for pattern, reason in _UNUSABLE.items():
-                if re.fullmatch(pattern, key):
-                    raise ValueError(f"data.{key} would be ignored: {reason}. Remove it to go on")
-        if unread:
-            self.notes.append(f"Not used: {', '.join(f'data.{key}' for key in unread)}.")
+                if re.fullmatch(pattern, path.rpartition(".")[2]):
+                    raise ValueError(f"{path} would be ignored: {reason}. Remove it to go on")
+        if paths:
+            self.notes.append(f"Not used: {', '.join(paths)}.")
 
     @cached_property
     def checksum(self) -> str:
-        return checksum(self.given, self.identity)
+        init = self.start.init.state_dict().values() if self.start.init else ()
+        return checksum(self.given, [*self.identity, *init])
 
     def drop_constant_features(self) -> None:
         if "x" in self.graph and is_constant(self.graph.x):
@@ -71,9 +81,6 @@ class Problem(ABC):
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         """Raises ValueError, before any training, unless these settings and this metric apply."""
-        listed = isinstance(candidates, Sequence) and len(candidates) > 0
-        if not listed or not all(isinstance(settings, Settings) for settings in candidates):
-            raise ValueError(f"settings must be a Settings, several, or None, not {candidates!r}")
         for settings in candidates:
             for name in changed(settings, self.foreign_settings):
                 value = getattr(settings, name)
@@ -83,6 +90,12 @@ class Problem(ABC):
 
     def shape(self, settings: Settings) -> Shape:
         return Shape.of(settings, self.graph, (), self.target)
+
+    def new_model(self, settings: Settings, shape: Shape, labels: Tensor | None = None) -> Model:
+        """For `self.graph` and its nodes' training `labels`, from whatever the runs start with."""
+        model = new_model(settings, shape, self.graph, labels, self.start.network)
+        self.start.transfer(model, self.graph, self.start.ids)
+        return model
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:
         """The scores of simple methods, given what the model was given."""

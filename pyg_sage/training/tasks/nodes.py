@@ -1,13 +1,14 @@
-"""Node classification, with one class a node or several labels."""
+"""Classes, several labels or numbers on nodes."""
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import CompressedData
+from pyg_sage.graph import Graph
 from pyg_sage.nn import SAGENet
 from pyg_sage.nn.decoders import Decoder
 from pyg_sage.sampling import NeighborLoader
@@ -28,27 +29,36 @@ class NodeTask(Task):
     def __init__(
         self,
         model: Model,
-        data: CompressedData,
+        data: Any,
         labels: Labels,
         metrics: tuple[Metric, ...],
         world: World,
+        seen: Labels,
     ) -> None:
+        """`seen` has the labels of the nodes of `data`, which are the first of all `labels`."""
         super().__init__(model, data, metrics, world)
-        settings, known = self.settings, labels.known()
-        self.labels, self.known = labels, known.to(world.device)
-        self.loader = NeighborLoader(self.data, **self.loader_options)
+        settings, self.labels, self.loader = self.settings, labels, self.new_loader()
+        hops = getattr(model.net, "hops", len(settings.fanouts))
+        if hops != len(settings.fanouts):
+            self.notes.append(f"The network passes messages {hops} times: give as many fanouts.")
         self.num_items, self.batch_size = len(labels.train), settings.batch_size
         if settings.label_inputs:
             self.batch_size = min(self.batch_size, math.ceil(self.num_items / _LABEL_INPUT_STEPS))
         self.criterion = labels.target.criterion(settings, labels.y[labels.train])
         self.pseudo_labels = None
         if settings.consistency:
-            self.pseudo_labels = PseudoLabels(settings, labels, self.data.adjacency, world)
+            self.pseudo_labels = PseudoLabels(settings, seen, self.smoothed_over(), world)
             if settings.epochs == 1:
                 self.notes.append("consistency has no effect: it starts in the second epoch.")
         else:
             idle = changed(settings, PSEUDO_LABEL_SETTINGS)
             self.notes += [f"{name} has no effect while consistency is 0." for name in idle]
+
+    def new_loader(self) -> NeighborLoader:
+        return NeighborLoader(self.data, **self.loader_options)
+
+    def smoothed_over(self) -> Graph:
+        return self.data.adjacency
 
     def batches(self, order: torch.Generator) -> Iterator[Data]:
         for items, weight in self.shard_batches(self.num_items, order):
@@ -56,7 +66,8 @@ class NodeTask(Task):
             if self.pseudo_labels and "pseudo_labels" in self.state:
                 seeds = torch.cat([seeds, self.pseudo_labels.draw()])
             batch = self.sample(seeds, weight)
-            batch.num_labelled = len(items)
+            batch.num_labelled, device = len(items), batch.n_id.device
+            batch.y, batch.seeds = self.labels.y[seeds[: len(items)]].to(device), seeds.to(device)
             yield batch
 
     def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
@@ -65,9 +76,9 @@ class NodeTask(Task):
 
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
         count = batch.num_labelled
-        loss = self.criterion(out[:count], self.known[batch.n_id[:count]]) * batch.loss_weight
+        loss = self.criterion(out[:count], batch.y) * batch.loss_weight
         if self.pseudo_labels and "pseudo_labels" in self.state:
-            wanted = self.state["pseudo_labels"][batch.n_id[count : batch.batch_size]]
+            wanted = self.state["pseudo_labels"][batch.seeds[count:]]
             loss = loss + self.pseudo_labels.loss(out[count:], wanted, self.epoch)
         return loss
 
@@ -75,9 +86,22 @@ class NodeTask(Task):
         if self.pseudo_labels and self.pseudo_labels.due(self.epoch):
             self.state["pseudo_labels"] = self.pseudo_labels.of(infer())
 
+    def _nodes(self, part: Part) -> Tensor:
+        return self.labels.valid if part == "valid" else self.labels.test
+
+    def rows(self, out: Tensor, part: Part) -> Tensor:
+        return out[self._nodes(part).to(out.device)]
+
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
-        nodes = self.labels.valid if part == "valid" else self.labels.test
-        if len(nodes) == 0:
+        """Validation also calibrates the model, so that the scores are those of what it serves."""
+        labels, calibration = self.labels, self.model.calibration
+        out, y = self.rows(out, part).cpu(), labels.y[self._nodes(part)]
+        if len(y) == 0:
             return {}
-        logits, y = self.labels.target.scored(out[nodes.to(out.device)].cpu()), self.labels.y[nodes]
-        return {metric.name: float(metric.score(logits, y)) for metric in self.metrics}
+        if calibration is None:
+            return {m.name: float(m.score(labels.target.scored(out), y)) for m in self.metrics}
+        if part == "valid":
+            weighted = self.settings.class_weight != "none"
+            calibration.fit(out, y, labels.y[labels.train], self.metric, weighted)
+        out = calibration(out)
+        return {metric.name: calibration.score(metric, out, y) for metric in self.metrics}

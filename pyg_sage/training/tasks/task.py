@@ -9,14 +9,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import CompressedData
-from pyg_sage.nn import SAGENet
 from pyg_sage.nn.conv import can_bypass
 from pyg_sage.nn.decoders import Decoder
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from pyg_sage.training import placement
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.model import Model, encoded
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
 
@@ -36,17 +34,17 @@ class Task(ABC):
     loader: NeighborLoader | LinkNeighborLoader
     num_items: int  #: The training nodes or pairs.
     batch_size: int
+    #: If set, validation is scored from the output on this graph, and not on that of training.
+    valid_data: Any = None
     #: If set, the test is scored once, at the end, from the output on this graph.
-    test_data: CompressedData | None = None
+    test_data: Any = None
+    uses_all_weights = True  #: Whether every step gives every weight a gradient.
 
-    def __init__(
-        self, model: Model, data: CompressedData, metrics: tuple[Metric, ...], world: World
-    ) -> None:
+    def __init__(self, model: Model, data: Any, metrics: tuple[Metric, ...], world: World) -> None:
         """`data` is the network's input. The first of the `metrics` chooses the epoch."""
         self.model, self.settings, self.world = model, model.settings, world
         self.metrics, self.metric = metrics, metrics[0]
-        links = model.decoder is not None
-        self.data, self.placement = placement.place(data, model.net, world.device, links)
+        self.data, self.placement = self.place(data)
         self.notes: list[str] = []
         if self.settings.residual and model.net.num_inner < 2:
             self.notes.append("residual has no effect on a network with so few layers.")
@@ -61,6 +59,20 @@ class Task(ABC):
         )
         self.state: dict[str, Tensor] = {}  #: What a checkpoint must keep beside the weights.
         self.epoch = 0  #: The epochs that lie behind; the loop sets it.
+
+    def place(self, data: Any) -> tuple[Any, str]:
+        """The graph where it is best kept, and a line that says where that is."""
+        links = self.model.decoder is not None
+        return placement.place(data, self.model.net, self.world.device, links)
+
+    def feed(self, order: torch.Generator) -> Iterator[Data]:
+        """An epoch's batches, on the model's device."""
+        return placement.feed(self.batches(order), self.world.device)
+
+    def infer(self, data: Any) -> Tensor:
+        """The output on one of this task's graphs."""
+        inputs = encoded(self.model.encoder, data)
+        return placement.inference(self.model.net, inputs, world=self.world)
 
     @abstractmethod
     def batches(self, order: torch.Generator) -> Iterator[Data]:
@@ -90,7 +102,7 @@ class Task(ABC):
         batch.edge_weight, batch.loss_weight = weight, loss_weight
         return batch
 
-    def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
+    def forward(self, net: Any, batch: Data, encode: Encode = None) -> Tensor:
         """The seeds' outputs, or every node's if the batch is the whole graph."""
         counts = batch.get("num_sampled_nodes"), batch.get("num_sampled_edges")
         x = batch.x if encode is None else encode(batch.x)

@@ -1,0 +1,71 @@
+"""Gives the nodes of every type an input of one width."""
+
+import os
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn.module_dict import ModuleDict
+from torch_geometric.typing import NodeType
+
+from pyg_sage.nn._fused.dense import dropout, l2_normalize, linear
+from pyg_sage.nn.encoder import Encoder
+
+
+class TypedEncoder(torch.nn.Module):
+    """For each type, a layer over the sum of projected features, context and any id embedding.
+
+    Args:
+        channels: The output width.
+        widths: By type, the widths of the features, which may be 0, and of the context.
+        num_ids: The rows of the one table that all types share; 0 for none.
+        id_dropout, input_dropout: As in `Encoder`.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        widths: Mapping[NodeType, tuple[int, int]],
+        num_ids: int,
+        id_dropout: float,
+        input_dropout: float,
+    ) -> None:
+        super().__init__()
+        self.kinds, self.input_dropout = list(widths), input_dropout
+        self.ids = Encoder(channels, num_ids, 0, id_dropout)
+        self.features = ModuleDict(
+            {kind: torch.nn.Linear(w, channels, bias=False) for kind, (w, _) in widths.items() if w}
+        )
+        self.context = ModuleDict(
+            {kind: torch.nn.Linear(w, channels, bias=False) for kind, (_, w) in widths.items()}
+        )
+        for layer in self.context.values():
+            layer.weight.data *= float(os.environ.get("CTX", 0.1))
+
+    @property
+    def table(self) -> Tensor | None:
+        return self.ids.table
+
+    def forward(
+        self, x: Mapping[NodeType, Tensor], context: Mapping[NodeType, Tensor], ids: Tensor | None
+    ) -> dict[NodeType, Tensor]:
+        """`ids` has the table's rows for the nodes of all types, one type after another."""
+        sizes, out = [len(context[kind]) for kind in self.kinds], {}
+        rows = () if ids is None else self.ids(ids[:, :0], ids).split(sizes)
+        for i, kind in enumerate(self.kinds):
+            z = self.context[kind](context[kind])
+            if kind in self.features and sizes[i]:
+                weight = self.features[kind].weight
+                own = dropout(x[kind], self.input_dropout * self.training)
+                z = z + linear(own.to(weight.dtype), weight, None)
+            z = z + rows[i] if rows else z
+            mode = os.environ.get("ENC", "none")
+            if "relu" in mode:
+                z = z.relu()
+            if "l2" in mode:
+                z = l2_normalize(z)
+            if "ln" in mode:
+                z = F.layer_norm(z, z.shape[1:])
+            out[kind] = z
+        return out

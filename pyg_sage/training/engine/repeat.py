@@ -1,0 +1,96 @@
+"""Several runs of one problem, of which the first chooses among the candidate settings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from pyg_sage.kernels.pool import release_memory
+from pyg_sage.training.engine.runs import Runner
+from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.start import Start
+from pyg_sage.training.problems import Problem
+from pyg_sage.training.report import Record, Report
+from pyg_sage.training.settings import Execution, Settings
+from pyg_sage.training.world import World
+
+Choice = Settings | Sequence[Settings] | Mapping[str, Any] | None
+
+
+def _candidates(problem: Problem, settings: Choice, metric: Metric) -> Sequence[Settings]:
+    given = [settings] if isinstance(settings, Settings) else settings
+    if not (given is None or isinstance(given, Mapping)):
+        listed = isinstance(given, Sequence) and len(given) > 0
+        if not listed or not all(isinstance(one, Settings) for one in given):
+            raise ValueError(f"settings must be a Settings, several, a dict or None, not {given!r}")
+        return problem.start.adapted(given)
+    for name in (given or {}).keys() - vars(Settings()).keys():
+        raise ValueError(f"settings has {name!r}, which is not a field of Settings")
+    usual = problem.start.defaults(problem.default_settings(metric), problem.foreign_settings)
+    return problem.start.adapted(list(dict.fromkeys(replace(s, **given or {}) for s in usual)))
+
+
+def repeat(
+    load: Callable[[int, bool], Problem],
+    settings: Choice,
+    runs: int,
+    first_seed: int,
+    metric: str | Metric | None,
+    execution: Execution,
+    start: Start,
+) -> Report:
+    """`load` takes a run's seed, and whether today's defaults are to be applied to its data."""
+    if not isinstance(execution, Execution):
+        raise ValueError(f"execution must be an Execution, not {execution!r}")
+    for name, value, least in ("runs", runs, 1), ("first_seed", first_seed, 0):
+        if not isinstance(value, Integral) or value < least:
+            raise ValueError(f"{name} must be an integer from {least} up, not {value!r}")
+    if not callable(execution.on_epoch or print):
+        raise ValueError(f"on_epoch must be a function, not {execution.on_epoch!r:.60}")
+    if execution.checkpoint is None and (execution.resume or execution.restart):
+        raise ValueError("resume and restart need a checkpoint folder")
+    report = Report(World.join(execution.device))
+    runner = Runner(execution, report)
+    # Recommenders' defaults have id embeddings. A run begun without any was not split as one.
+    begun = runner.begun_with(f"run {first_seed}")
+    is_default = settings is None or isinstance(settings, Mapping)
+    by_default = is_default and (begun is None or begun[0].id_embeddings)
+    for seed in range(int(first_seed), int(first_seed) + int(runs)):
+        problem = load(seed, by_default)
+        problem.start = start
+        if is_default and start.init is None:
+            problem.drop_constant_features()
+        candidates: Sequence[Settings]
+        if report.models:
+            candidates, metrics = [report.settings], report.metrics
+        else:
+            metrics = problem.metrics(metric)
+            candidates = _candidates(problem, settings, metrics[0])
+        problem.check(candidates, metrics[0])
+        names = [f"run {seed} try {i + 1}" for i in range(len(candidates))]
+        tries = dict(zip(names if len(names) > 1 else [f"run {seed}"], candidates, strict=True))
+        for name in tries:  # A resumed run keeps the defaults that it began with.
+            if begun := runner.begun_with(name):
+                tries[name] = begun[0] if settings is None else tries[name]
+                if metric is None and begun[1] != metrics[0].name:
+                    metrics = problem.metrics(begun[1])
+        report.metric, report.metrics = metrics[0].name, metrics
+        report.split = report.split or problem.split
+        results = (
+            runner.run(name, problem, tries[name], metrics, Record(seed, report.metric))
+            for name in tries
+        )
+        model, record = max(results, key=lambda result: report.merit(result[1]))
+        if larger := problem.refitted(model.settings):
+            again = Record(
+                seed, report.metric, record.valid, best_epoch=record.best_epoch, refit=True
+            )
+            model, again = runner.run(f"run {seed} refit", larger, model.settings, metrics, again)
+            record.test, record.refit = again.test or record.test, True
+            record.seconds["refit"] = sum(again.seconds.values())
+        record.baselines = problem.baselines(metrics[0], record.refit)
+        report.models.append(model)
+        report.records.append(record)
+        report.parts.append(problem.parts)
+    release_memory()
+    return report

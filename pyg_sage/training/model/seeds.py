@@ -1,0 +1,57 @@
+"""The nodes of a typed graph that are asked about, and as of when."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_sage.graph.attributes import node_ids
+from pyg_sage.graph.typed import NodeType
+from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+
+
+class Seeds(NamedTuple):
+    kind: NodeType
+    nodes: Tensor
+    time: Tensor | None  #: None in a graph without times.
+
+    @classmethod
+    def of(cls, graph: TypedGraph, kind: NodeType) -> "Seeds":
+        """Those that the labels describe: the type's `input_nodes` at `input_time`, or all."""
+        nodes, time = (graph.others[kind].get(name) for name in ("input_nodes", "input_time"))
+        if nodes is not None:
+            nodes = node_ids(nodes, graph.nodes[kind].count, "input_nodes")
+        return cls.at(graph, kind, nodes, time, "input_time")
+
+    @classmethod
+    def at(
+        cls, graph: TypedGraph, kind: NodeType, nodes: Tensor | None, time: Any, name: str = "time"
+    ) -> "Seeds":
+        """By default all the nodes, each at its own time or else at the graph's latest."""
+        own = graph.nodes[kind].time
+        nodes = torch.arange(graph.nodes[kind].count) if nodes is None else nodes
+        if not graph.all_times:
+            if time is not None:
+                raise ValueError(f"{name} would be ignored: no node or edge has a time")
+            return cls(kind, nodes, None)
+        if time is None:
+            return cls(kind, nodes, graph.latest.expand(len(nodes)) if own is None else own[nodes])
+        if np.ndim(time) == 0:
+            time = time.cpu() if isinstance(time, Tensor) else time
+            is_number = isinstance(time, Tensor | int | float | np.number)
+            time = np.full(len(nodes), np.asarray(time, dtype=None if is_number else "M8[us]"))
+        return cls(kind, nodes, graph.times(time, len(nodes), name))
+
+    def take(self, rows: Tensor) -> "Seeds":
+        return Seeds(self.kind, self.nodes[rows], None if self.time is None else self.time[rows])
+
+    def check_born(self, graph: TypedGraph) -> None:
+        """A node's own features must not lie in its future."""
+        own = graph.nodes[self.kind].time
+        if own is not None and self.time is not None:
+            born, asked = on_one_scale([own[self.nodes], self.time])
+            if len(early := self.nodes[born > asked]):
+                raise ValueError(
+                    f"node {int(early[0])} of {self.kind!r} is asked about at a time before its own"
+                )

@@ -1,0 +1,144 @@
+"""What a run starts from: new weights, a trained model's, or a network of the user's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_sage.graph import CompressedData
+from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.networks import LAYER_SETTINGS, Network, depth_of
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.state import rows_of, state_rows
+from pyg_sage.training.settings import Settings, changed
+
+#: With the depth, these decide what a model's weights mean.
+_ARCHITECTURE = (
+    *LAYER_SETTINGS,
+    *("reverse_edges", "self_loops", "diffusion", "degree_norm", "message_passing"),
+    *("scaling", "positions", "label_inputs", "id_embeddings", "feature_scale"),
+)
+_FREE = ("dropout",)
+_FINE_TUNING_RATE = 0.3  # Of the learning rate that the model was trained with.
+
+
+@dataclass(frozen=True)
+class Start:
+    """From the trainer's `init`, `init_ids` and `network`."""
+
+    init: Model | None = None
+    ids: Any = None
+    network: Network | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.init, Model | None):
+            raise ValueError(f"init must be a Model, as load_model gives, not {self.init!r:.60}")
+        if self.init is None and self.ids is not None:
+            raise ValueError("init_ids needs init")
+        if isinstance(self.network, torch.nn.Module) or not callable(self.network or print):
+            raise ValueError("network must be a function from (in_channels, out_channels) to one")
+        if self.init is not None and self.init.shape.own_network != (self.network is not None):
+            raise ValueError("with init, pass network if that model was trained with one, only")
+
+    def adapted(self, candidates: Sequence[Settings]) -> Sequence[Settings]:
+        """The settings, with whatever is fixed of the architecture."""
+        for settings in candidates if self.network else ():
+            for name in changed(settings, LAYER_SETTINGS):
+                if not (name == "hidden" and settings.id_embeddings):
+                    raise ValueError(f"{name} would be ignored: it belongs in your own network")
+        return [s if self.init is None else _built_like(self.init, s) for s in candidates]
+
+    def defaults(self, usual: list[Settings], foreign: Sequence[str]) -> list[Settings]:
+        """The candidates in place of the `usual` ones. Only other tasks read `foreign` fields."""
+        if self.init is not None:
+            return [self._fine_tuning(self.init.settings, usual, foreign)]
+        if self.network is None:
+            return usual
+        hops = depth_of(self.network)
+        plain: dict[str, Any] = {name: getattr(Settings, name) for name in LAYER_SETTINGS}
+        plain["fanouts"] = (15, 10, *[5] * hops)[:hops]
+        return list(dict.fromkeys(replace(s, **plain) for s in usual if not s.diffusion))
+
+    def _fine_tuning(
+        self, old: Settings, usual: list[Settings], foreign: Sequence[str]
+    ) -> Settings:
+        """Today's graph sets how long to train, and the old model the rest."""
+        like = min(usual, key=lambda s: sum(getattr(s, n) != getattr(old, n) for n in vars(old)))
+        kept = (*_ARCHITECTURE, "fanouts", "edge_weight", "input_dropout", "id_dropout")
+        settings = replace(like, **{name: getattr(old, name) for name in kept})
+        if self.init is not None and self.init.decoder is not None and "loss" not in foreign:
+            lengths = "epochs", "eval_every", "patience", "batch_size", "max_steps", "averaging"
+            settings = replace(old, **{name: getattr(like, name) for name in lengths})
+        return replace(settings, lr=round(_FINE_TUNING_RATE * settings.lr, 6))
+
+    def shape(self, shape: Shape) -> Shape:
+        """Inputs are prepared as they were for `init`."""
+        shape = replace(shape, own_network=self.network is not None)
+        if self.init is None:
+            return shape
+        old = self.init.shape
+        if (old.schema is None) != (shape.schema is None):
+            raise ValueError("init and data must both have types, times or edge_attr, or neither")
+        if old.num_features != shape.num_features:
+            raise ValueError(f"init takes {old.num_features} features, not {shape.num_features}")
+        schema = shape.schema and old.schema and shape.schema.following(old.schema)
+        return replace(shape, schema=schema, lossy_diffusion=old.lossy_diffusion)
+
+    def transfer(self, model: Model, data: CompressedData, ids: Any) -> None:
+        """Gives a new model all of `init` that fits. `ids` match the nodes of `data` to its own."""
+        if (init := self.init) is None:
+            return
+        if type(init) is not type(model):
+            raise ValueError("on a typed graph, a model of nodes and one of pairs do not mix")
+        same = _task_of(init) == _task_of(model)
+        new, last = model.state_dict(), f"net.convs.{len(model.settings.fanouts) - 1}."
+        heads = "net.head", "decoder", *[last] * (not model.settings.head)
+        for name, old in init.state_dict().items():
+            is_state = name.startswith(("preprocessor", "encoder.table")) and "moments" not in name
+            if name not in new or is_state or (name.startswith(heads) and not same):
+                continue
+            labels = [0 if same else m.preprocessor.num_labels for m in (init, model)]
+            if old.shape == new[name].shape:
+                new[name].copy_(old)
+            elif old.dim() == 2 and len(old) == len(new[name]):  # Labels are the last inputs.
+                width = min(old.size(1) - labels[0], new[name].size(1) - labels[1])
+                new[name][:, :width] = old[:, :width]
+        if init.shape.num_nodes:
+            _transfer_state(init, model, data, ids)
+
+
+def _task_of(model: Model) -> tuple[Any, ...]:
+    shape = model.shape
+    return type(model.target), shape.num_classes, shape.on_pairs, type(model.decoder)
+
+
+def _built_like(init: Model, settings: Settings) -> Settings:
+    """A field that is left at its default is taken from `init`; another must agree with it."""
+    old, fixed = init.settings, [name for name in _ARCHITECTURE if name not in _FREE]
+    for name in changed(settings, fixed):
+        if getattr(settings, name) != getattr(old, name):
+            raise ValueError(f"init was built with {name}={getattr(old, name)!r}, which must stay")
+    if changed(settings, ["fanouts"]) and len(settings.fanouts) != len(old.fanouts):
+        raise ValueError(f"init has {len(old.fanouts)} layers, and fanouts needs one for each")
+    fixed += [name for name in ("fanouts", "edge_weight") if not changed(settings, [name])]
+    return replace(settings, **{name: getattr(old, name) for name in fixed})
+
+
+def _transfer_state(init: Model, model: Model, data: CompressedData, ids: Any) -> None:
+    """Positions and id embeddings. Labels as inputs are today's."""
+    if model.preprocessor.positions is None and not model.settings.id_embeddings:
+        return
+    if ids is None and not set(init.shape.graphs) & set(model.shape.graphs):
+        raise ValueError(
+            "init holds state for the nodes of one graph, and this graph is another: pass "
+            "init_ids='same' if its nodes are numbered the same, or each node's id in that graph, "
+            "with -1 for a new one"
+        )
+    rows = state_rows("same" if ids is None else ids, data.num_nodes, init.shape.num_nodes)
+    if model.preprocessor.positions is not None:
+        model.preprocessor.positions = init.preprocessor.state(data, rows)[0].clone()
+    if model.encoder is not None and init.encoder is not None and init.encoder.table is not None:
+        table: Tensor = model.encoder.table  # type: ignore[assignment]
+        table.copy_(rows_of(init.encoder.table, rows))

@@ -1,0 +1,177 @@
+"""Predicting classes or numbers on the nodes of a graph with types, times or edge features."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from pyg_sage.datasets.splits import time_parts
+from pyg_sage.graph.typed import NodeType
+from pyg_sage.training import typed_defaults
+from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.seeds import Seeds
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+from pyg_sage.training.model.typed_inputs import TypedInputs
+from pyg_sage.training.model.typed_model import TypedModel
+from pyg_sage.training.problems.graph_lists import Parts
+from pyg_sage.training.problems.nodes import NodeProblem
+from pyg_sage.training.settings import STATE_SETTINGS, Settings, changed
+from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.tasks.task import Task
+from pyg_sage.training.tasks.typed_nodes import TypedNodeTask
+from pyg_sage.training.world import World
+
+_FOR_PLAIN_GRAPHS = (
+    *("self_loops", "diffusion", "degree_norm", "project", "message_passing", "feature_scale"),
+)
+_SEEDS = "input_nodes", "input_time"
+_HELD_OUT = 0.15  # The latest labels, for validation and again for the test.
+
+
+class TypedNodeProblem(NodeProblem):
+    """`graph` has all the types in one id space, without features."""
+
+    def __init__(
+        self,
+        data: Data | HeteroData,
+        node_type: NodeType | None,
+        seed: int,
+        task: str | None = None,
+        inductive: bool | Parts = False,
+    ) -> None:
+        self.typed = typed = TypedGraph.of(data)
+        self.kind, self.notes = _labelled_type(typed, node_type), []
+        self.seeds, own = Seeds.of(typed, self.kind), typed.others[self.kind]
+        self.seeds.check_born(typed)
+        self.one_a_node = "input_nodes" not in own
+        if any(n.dates is not None for n in typed.nodes.values()) and not typed.all_times:
+            raise ValueError("dates are read as of a seed's time, and no node or edge has a time")
+        if typed.all_times and not typed.edges:
+            raise ValueError("the graph has times, but no edges")
+        table = Data(**{key: value for key, value in own.items() if key not in _SEEDS})
+        labels = Labels.of(table, len(self.seeds.nodes), seed, task)
+        if self.seeds.time is not None and len(self.seeds.time.unique()) > 1:
+            labels = _split_by_time(labels, table, self.seeds.time, task)
+        elif self.seeds.time is not None and "input_time" not in own:
+            self.notes.append("The labelled nodes have no time of their own, and see all times.")
+        self._note_others(data, (*labels.read, *_SEEDS))
+        self._adopt(labels)
+        self.identity += [*typed.tensors, *self.seeds[1:]]
+        if inductive and not self.one_a_node:
+            raise ValueError("inductive holds out nodes, and with input_nodes the split is of rows")
+        if inductive:
+            self._hold_out(typed, table, inductive)
+            self.typed = self.stages[0]
+        self.given = self.graph = self.typed.flat(self.typed.schema(Settings(), self.kind))
+
+    def _note_others(self, data: Data | HeteroData, read: tuple[str, ...]) -> None:
+        typed = isinstance(data, HeteroData)
+        self.note_unread(
+            [
+                f"data[{kind!r}].{key}" if typed and kind is not None else f"data.{key}"
+                for kind, values in self.typed.others.items()
+                for key in values
+                if kind != self.kind or key not in read
+            ]
+        )
+
+    def _subgraph(self, graph: Any, kept: dict[str, Tensor]) -> Any:
+        if self.seeds.time is not None and len(kept[self.kind]) == len(self.seeds.nodes):
+            self.seeds = self.seeds._replace(time=self.seeds.time[kept[self.kind]])
+        return graph.subgraph(kept)
+
+    @property
+    def _until(self) -> Tensor | None:
+        """The end of the training period."""
+        return None if self.seeds.time is None else self.seeds.time[self.labels.train].max()
+
+    def default_settings(self, metric: Metric) -> list[Settings]:
+        stateless = bool(self.stages) or not self.one_a_node
+        return typed_defaults.for_nodes(
+            self.typed, self._labels_at(0), self.seeds, stateless, metric
+        )
+
+    def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
+        super().check(candidates, metric)
+        if self.start.network is not None:
+            raise ValueError("network is for graphs without types, times or edge features")
+        for settings in candidates:
+            drawn = ["edge_weight='draw'"] * (settings.edge_weight == "draw")
+            for name in changed(settings, _FOR_PLAIN_GRAPHS) + drawn:
+                raise ValueError(f"{name} is for graphs without types, times or edge features")
+            for name in changed(settings, (*STATE_SETTINGS, "consistency")):
+                if self.seeds.time is not None:
+                    raise ValueError(f"{name} reads the whole graph, and so each seed's future")
+                if not self.one_a_node:
+                    raise ValueError(f"{name} needs one label a node, and so no input_nodes")
+
+    def shape(self, settings: Settings) -> Shape:
+        schema = self.typed.schema(settings, self.kind)
+        if (until := self._until) is not None:
+            times = torch.cat(on_one_scale([until[None], *self.typed.all_times]))
+            schema = replace(schema, span=float(times[0] - times.min()) or 1.0)
+        return replace(super().shape(settings), schema=schema)
+
+    def task(
+        self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
+    ) -> Task:
+        model, labels, seen = TypedModel(settings, shape), self.labels, self._labels_at(0)
+        self.typed.check(model.schema)
+        model.moments.fit(self.typed, self._until)
+        if settings.has_state:
+            others = self.graph.num_nodes - len(seen.y)
+            padded = replace(
+                seen, y=torch.cat([seen.y, seen.y.new_empty(others, *seen.y.shape[1:])])
+            )
+            model.preprocessor.fit(self.graph, padded.known())
+        if (init := self.start.init) is not None and init.shape.schema is not None:
+            ids = self.typed.flat_ids(model.schema, init.shape.schema, self.start.ids)
+            self.start.transfer(model, self.graph, ids)
+        inputs = TypedInputs(model, self.typed)
+        seeds = self.seeds.take(torch.arange(len(seen.y)))
+        task = TypedNodeTask(model, (inputs, seeds), labels, metrics, world, seen)
+        if self.stages or inputs.timed:
+            valid, test = [TypedInputs(model, graph) for graph in self.stages[1:]] or [inputs] * 2
+            task.valid_data = valid, self.seeds.take(labels.valid)
+            task.test_data = (test, self.seeds.take(labels.test)) if len(labels.test) else None
+        return task
+
+
+def _labelled_type(graph: TypedGraph, given: NodeType | None) -> NodeType:
+    found = [kind for kind in graph.nodes if "y" in graph.others[kind]]
+    if given is not None and given not in found:
+        raise ValueError(f"node_type is {given!r}, but the node types with y are {found}")
+    if not found:
+        raise ValueError("no node type has y: use train_links to train without labels")
+    split = [kind for kind in found if "train_mask" in graph.others[kind]]
+    if given is None and len(found) > 1 and len(split) != 1:
+        raise ValueError(f"the node types {found} all have y: name one as node_type")
+    return given or (split or found)[0]
+
+
+def _split_by_time(labels: Labels, table: Data, time: Tensor, task: str | None) -> Labels:
+    """Where a part was drawn at random, the latest labels take its place."""
+    if "random" not in labels.split:
+        return labels
+    given = any(name not in ("y", "num_classes") for name in labels.read)
+    rows = torch.cat([labels.train, labels.valid, *[labels.test] * (not given)])
+    size = math.ceil(_HELD_OUT * len(rows))
+    valid, test = map(torch.from_numpy, time_parts(time[rows].numpy(), [size, size * (not given)]))
+    train, valid, test = rows[~valid & ~test], rows[valid], labels.test if given else rows[test]
+    masks = {
+        f"{name}_mask": torch.zeros(len(time), dtype=torch.bool).index_fill_(0, part, True)
+        for name, part in {"train": train, "val": valid, "test": test}.items()
+    }
+    out = Labels.of(
+        Data(y=table.y, num_classes=table.get("num_classes"), **masks), len(time), 0, task
+    )
+    how = (
+        f"{labels.split.partition(', and')[0]}, and the latest to validate" if given else "by time"
+    )
+    sizes = f"({len(train):,} / {len(valid):,} / {len(test):,} labels)"
+    return replace(out, split=f"{how} {sizes}", read=labels.read, notes=labels.notes)
