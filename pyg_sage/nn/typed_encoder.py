@@ -35,7 +35,7 @@ class TypedEncoder(torch.nn.Module):
         self.kinds, self.input_dropout = list(widths), input_dropout
         self.ids = Encoder(channels, num_ids, 0, id_dropout)
         self.features = ModuleDict(
-            {kind: torch.nn.Linear(w, channels, bias=False) for kind, (w, _) in widths.items() if w}
+            {kind: torch.nn.Linear(w, channels) for kind, (w, _) in widths.items() if w}
         )
         self.context = ModuleDict(
             {kind: torch.nn.Linear(w, channels, bias=False) for kind, (_, w) in widths.items()}
@@ -56,9 +56,9 @@ class TypedEncoder(torch.nn.Module):
         for i, kind in enumerate(self.kinds):
             z = self.context[kind](context[kind])
             if kind in self.features and sizes[i]:
-                weight = self.features[kind].weight
+                weight, bias = self.features[kind].parameters()
                 own = dropout(x[kind], self.input_dropout * self.training)
-                z = z + linear(own.to(weight.dtype), weight, None)
+                z = z + linear(own.to(weight.dtype), weight, bias)
             z = z + rows[i] if rows else z
             mode = os.environ.get("ENC", "none")
             if "relu" in mode:

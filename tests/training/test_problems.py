@@ -289,7 +289,7 @@ def test_the_default_metric_sees_a_rare_class(counts, metric):
 
 
 @pytest.mark.parametrize("train", [train_nodes, train_links])
-@pytest.mark.parametrize("name", ["edge_attr", "edge_label", "edge_type", "node_time"])
+@pytest.mark.parametrize("name", ["edge_weights", "edge_label", "edge_type", "input_time"])
 def test_attributes_that_would_be_ignored_are_refused(train, name):
     data = communities(30)
     data[name] = torch.ones(data.num_edges)

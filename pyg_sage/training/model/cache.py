@@ -1,8 +1,8 @@
 """Keeps what a model has prepared of a graph, for as long as the graph lives and stays the same."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
@@ -15,7 +15,7 @@ class GraphCache:
     """A copy or a pickle of it is empty."""
 
     def __init__(self) -> None:
-        self.entries: WeakKeyDictionary[Any, tuple[list[Any], list[Any], Any]] = WeakKeyDictionary()
+        self.entries: dict[int, tuple[Any, ...]] = {}  #: By the graph's id.
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return GraphCache, ()
@@ -28,9 +28,11 @@ class GraphCache:
         ]
         if not hasattr(data, "stores") or any(count is None for _, count in stamp):
             return prepare()  # A change would go unseen.
-        if self.entries.get(data, (None,))[0] != stamp:
-            self.entries[data] = stamp, values, prepare()  # While the values live, their ids do.
-        return self.entries[data][2]
+        key, entries = id(data), self.entries
+        if key not in entries or entries[key][0] != stamp:
+            watcher = weakref.ref(data, lambda _: entries.pop(key, None))
+            entries[key] = stamp, prepare(), watcher, values  # While these live, their ids do.
+        return entries[key][1]
 
 
 def _flat(values: list[Any]) -> Iterator[Any]:

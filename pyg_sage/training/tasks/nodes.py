@@ -71,7 +71,7 @@ class NodeTask(Task):
             yield batch
 
     def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
-        self.model.preprocessor.hide(batch.x, batch.n_id, batch.n_id[: batch.num_labelled])
+        self.model.preprocessor.hide(batch.x, batch.n_id, batch.n_id[: batch.get("num_labelled")])
         return super().forward(net, batch, encode)
 
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
