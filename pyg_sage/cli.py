@@ -16,17 +16,30 @@ from typing import Annotated, Any
 import tyro
 
 from pyg_sage import __version__, tables
-from pyg_sage.tables.errors import OptionError
+from pyg_sage.tables.errors import OptionError, as_flags
 
 _GRACE_SECONDS = 1.0
+
+
+def _named(kind: Any, metavar: str) -> Any:
+    return Annotated[kind, tyro.conf.arg(metavar=metavar)]
+
 
 #: Parameters whose flag has another type: by name, and else by their annotation.
 _FLAG_TYPES = {
     "model": Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="MODEL")],
-    "features": Annotated[list[str] | None, tyro.conf.arg(metavar="[COLUMN ...]")],
-    "only": Annotated[list[str] | None, tyro.conf.arg(metavar="ID [ID ...]")],
-    **dict.fromkeys(["edges", "nodes", "out"], Path | None),
-    "str | None": Annotated[str | None, tyro.conf.arg(metavar="COLUMN")],
+    "files": Annotated[list[Path], tyro.conf.Positional, tyro.conf.arg(metavar="FILE [FILE ...]")],
+    "init": _named(Path | None, "MODEL"),
+    "only": _named(list[str] | None, "ID [ID ...]"),
+    "types": _named(list[str] | None, "COLUMN=TYPE [...]"),
+    "until": _named(str | None, "TIME"),
+    "delimiter": _named(str | None, "TEXT"),
+    **dict.fromkeys(
+        ["task", "metric", "table", "encoding", "text_model"], _named(str | None, "NAME")
+    ),
+    **dict.fromkeys(["graph", "out", "Source | None"], Path | None),
+    "Sequence[str] | None": _named(list[str] | None, "[COLUMN ...]"),
+    "str | None": _named(str | None, "COLUMN"),
     "bool": Annotated[bool, tyro.conf.FlagCreatePairsOff],
 }
 
@@ -35,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     stops: list[int] = []
     try:
-        with _stoppable(stops):
+        with _stoppable(stops), as_flags():
             _run(list(sys.argv[1:] if arguments is None else arguments))
     except BaseException as error:
         if stops:  # A library may have made its own error of the interrupt.
@@ -69,7 +82,7 @@ def _command(operation: Callable) -> Callable:
 def _run(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         return print(f"pyg-sage {__version__}")
-    operations = (tables.train, tables.embed, tables.predict, tables.recommend)
+    operations = (tables.train, tables.embed, tables.predict, tables.recommend, tables.inspect)
     operation, flags = tyro.extras.subcommand_cli_from_dict(
         {operation.__name__: _command(operation) for operation in operations},
         prog="pyg-sage",
@@ -77,6 +90,8 @@ def _run(arguments: list[str]) -> None:
         args=arguments,
         config=(tyro.conf.DisallowNone,),
     )
+    if operation is tables.inspect:
+        return print(operation(**flags), end="")
     if flags.get("demo") and flags["out"] is None:
         names = (f"cora-demo-{n}" if n > 1 else "cora-demo" for n in itertools.count(1))
         flags["out"] = next(name for name in names if not os.path.lexists(name))
@@ -85,8 +100,6 @@ def _run(arguments: list[str]) -> None:
     model, notes = operation(**flags), [f"Wrote {out}"]
     if operation is tables.train:
         print(model.scores)
-        if model.model.positions is not None:
-            notes.append("It knows nodes by their ids; with node features it could serve new ones")
         if flags["demo"]:
             out = shlex.quote(str(out))
             inputs = f"--edges {out}/edges.csv --nodes {out}/nodes.csv"

@@ -42,7 +42,7 @@ def test_the_four_commands(run):
 
 
 def test_the_demo_overwrites_nothing_and_its_next_step_works(run, monkeypatch):
-    monkeypatch.setattr("pyg_sage.training.plots.write_plots", lambda *arguments: None)
+    monkeypatch.setattr("pyg_sage.tables.pictures.draw", lambda *arguments: None)
     Path("cora-demo").write_text("mine")
     status, _, err = run("train --demo --epochs 1")
     assert status == 0 and "2,708 nodes, 5,278 edges" in err
@@ -109,7 +109,7 @@ def test_an_interrupt_leaves_nothing_behind(run, monkeypatch, number):
         except KeyboardInterrupt:
             raise RuntimeError("Query interrupted") from None
 
-    monkeypatch.setattr("pyg_sage.training.plots.write_plots", interrupted)
+    monkeypatch.setattr("pyg_sage.tables.pictures.draw", interrupted)
     result = run("train --edges edges.csv --out m --epochs 1 --quiet")
     assert result == (128 + number, "", "pyg-sage: interrupted\n")
     assert sorted(os.listdir()) == ["edges.csv", "nodes.csv"]

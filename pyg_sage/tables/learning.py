@@ -1,61 +1,86 @@
-"""From tables to a trained model: the split, the trainer, the scores and the plots."""
+"""From tables to a trained model: the trainer's call, and the scores."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch_geometric.data import Data
+from torch import Tensor
 
-from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, random_split, split_edges
-from pyg_sage.graph import Graph
+from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, split_edges
+from pyg_sage.files import PathLike
 from pyg_sage.graph.sides import MIN_SIDE
-from pyg_sage.tables.building.loading import TableGraph, read_graph
-from pyg_sage.tables.errors import OptionError, TableError, show, show_all
-from pyg_sage.tables.folder import Scores, TableModel, add_graph, check_folder, remember_edges
+from pyg_sage.tables import summary
+from pyg_sage.tables.building import opening
+from pyg_sage.tables.building.examples import PARTS, Examples, labelled
+from pyg_sage.tables.building.graph import TableGraph
+from pyg_sage.tables.building.loading import read_graph
+from pyg_sage.tables.building.sources import ROWS
+from pyg_sage.tables.declaring.toml import as_toml
+from pyg_sage.tables.errors import OptionError, TableError, option, show
+from pyg_sage.tables.folder import TableModel, check_folder
 from pyg_sage.tables.io.writing import check_place, write_table
-from pyg_sage.tables.options import Declaration, Run
-from pyg_sage.tables.values import TEXT
-from pyg_sage.training import Execution, Report, Settings, defaults, train_links, train_nodes
-from pyg_sage.training.model.graphs import compress, fingerprint
+from pyg_sage.tables.known_nodes import remember, rows_by_id
+from pyg_sage.tables.options import Flags, Run
+from pyg_sage.tables.scores import Scores
+from pyg_sage.training import (
+    Execution,
+    Report,
+    Settings,
+    defaults,
+    train_edges,
+    train_links,
+    train_nodes,
+)
+from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
 
-_PARTS = ("validation", "test")
+_MOST_HELD_OUT = 100_000  # Links, for each part.
 
 
-def train(declared: Declaration, run: Run, demo: bool) -> TableModel:
+class Outcome(NamedTuple):
+    report: Report
+    held_out: Examples  #: With their parts.
+    baselines: dict[str, dict[str, float]]  #: By name, and by "valid" and "test".
+
+
+def train(flags: Flags, run: Run, demo: bool, init: TableModel | PathLike | None) -> TableModel:
     """What `tables.train` does."""
     if demo:
-        if declared.edges is not None or declared.nodes is not None:
-            raise OptionError("--demo brings its own tables, so it takes no --edges or --nodes")
-        declared.edges, declared.nodes = _cora_tables()
-        declared.label = declared.label or "subject"
-    if declared.edges is None:
-        raise OptionError("train needs --edges, or --demo")
+        if {"edges", "nodes", "graph", "source_nodes", "target_nodes"} & set(flags.given()):
+            raise OptionError(f"{option('demo')} brings its own tables, so it takes no others")
+        flags.edges, flags.nodes = _cora_tables()
+        flags.label = flags.label or "subject"
     if run.out is not None:
-        check_place(run.out, [declared.edges, declared.nodes])
+        check_place(run.out, [flags.edges, flags.nodes, flags.graph])
         check_folder(run.out, run.force)
     World.join(run.device)  # A wrong device is refused before the tables are read.
-    graph = read_graph(declared)
-    report, scores, data = (_on_links if declared.label is None else _on_labels)(graph, run)
-    model = TableModel(report.model, graph.schema, scores, graph.notes)
-    if report.model.shape.num_nodes:
-        model.ids = graph.ids.cast(TEXT)
-        add_graph(report.model, fingerprint(Graph.of(graph.data)))
-    if report.settings.id_embeddings:
-        remember_edges(report.model, graph.data.edge_index)
+    earlier = init if init is None or isinstance(init, TableModel) else TableModel.load(init)
+    schema = None if earlier is None else earlier.schema
+    opened = opening.for_training(flags, schema)
+    if run.out is not None:
+        check_place(run.out, opened.declaration.files)
+    graph = read_graph(opened, flags, run.seed, schema)
+    run.say(*summary.lines(graph))
+    keywords = _keywords(graph, run, earlier)
+    outcome = (_on_links if graph.examples is None else _on_labels)(graph, keywords)
+    report, held = outcome.report, outcome.held_out
+    model = TableModel(report.model, graph.schema, _scores(outcome, graph), graph.notes)
+    model.ids = remember(report.model, graph)
+    held_out = pa.table(graph.describe(held) | {"split": pa.array(PARTS).take(held.part)})
+    model.held_out = held_out.to_pandas()
 
-    def add_files(folder: Path) -> None:
-        from pyg_sage.training.plots import write_plots  # matplotlib is slow to import.
+    def add_files(folder: Any) -> None:
+        from pyg_sage.tables.pictures import draw  # matplotlib is slow to import.
 
-        write_plots(report, data, folder, graph.schema.classes or None)
+        draw(report, graph, held, folder)
+        write_table([held_out], folder / "held_out.csv")
+        (folder / "graph.toml").write_text(as_toml(opened.declaration, run.out or ""), "utf-8")
         if demo:
-            write_table([declared.edges], folder / "edges.csv")
-            write_table([declared.nodes], folder / "nodes.csv")
+            write_table([flags.edges], folder / "edges.csv")
+            write_table([flags.nodes], folder / "nodes.csv")
 
     if run.out is not None:
         model.save(run.out, run.force, add_files)
@@ -71,89 +96,123 @@ def _cora_tables() -> tuple[pa.Table, pa.Table]:
     return pa.table({"source": source, "target": target}), pa.table(nodes)
 
 
-def _on_labels(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
-    """The baseline gives every node the classes' frequencies in training."""
-    data, count = graph.data, len(graph.schema.classes)
-    train, valid, test = random_split(data.y, seed=run.seed)
-    if not valid.any():
-        valid, test = test, valid
-    if not valid.any():
-        raise TableError(
-            f"{graph.node_name}: column {show(graph.schema.label)} has {int(train.sum())} labels "
-            f"in {count} classes, too few to hold any out; label five rows a class or more"
-        )
-    data.train_mask, data.val_mask, data.test_mask, data.num_classes = train, valid, test, count
-    _announce(graph, run, f"Learning {count} classes from {int(train.sum()):,} labels")
-    labels = Labels.of(data, data.num_nodes)
-    arguments = _arguments(lambda: defaults.for_nodes(compress(data), labels), graph, run)
-    report = train_nodes(data, **arguments)
-    logits = data.y[train].bincount(minlength=count).log1p()
-    held = {
-        part: data.y[mask] for part, mask in zip(_PARTS, (valid, test), strict=True) if mask.any()
+def _keywords(graph: TableGraph, run: Run, earlier: TableModel | None) -> dict[str, Any]:
+    """Those that every trainer takes."""
+    declaration, changes = graph.schema.declaration, {}
+    if not graph.typed and any(spec.directed for spec in declaration.tables.values()):
+        changes["reverse_edges"] = False
+    keywords = {
+        "settings": changes | ({} if run.epochs is None else {"epochs": run.epochs}) or None,
+        "first_seed": run.seed,
+        "metric": declaration.target.metric,
+        "execution": Execution(device=run.device, progress=not run.quiet),
     }
-    score = report.metrics[0].score
-    majority = {part: float(score(logits.expand(len(y), -1), y)) for part, y in held.items()}
-    counts = [len(y) for y in held.values()]
-    return report, _scores(report, "nodes", counts, {"majority class": majority}), data
+    if earlier is not None:
+        rows = None if earlier.ids is None else rows_by_id(graph, earlier.ids)
+        keywords |= {"init": earlier.model, "init_ids": rows}
+    return keywords
 
 
-def _on_links(graph: TableGraph, run: Run) -> tuple[Report, Scores, Data]:
+def _on_labels(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
+    examples, declaration = graph.examples, graph.schema.declaration
+    assert examples is not None and examples.y is not None and examples.part is not None
+    if not ((examples.part == 0).any() and (examples.part == 1).any()):
+        name = graph.names.get(ROWS) or graph.names[declaration.subject]
+        count = f"{labelled(examples.y).sum()} labels"
+        count += f" in {len(graph.schema.classes)} classes" * bool(graph.schema.classes)
+        raise TableError(
+            f"{name}: column {show(declaration.target.label)} has {count}, too few to train on "
+            "some and hold others out; label five rows a class or more"
+        )
+    keywords["task"], changes = declaration.target.task, keywords["settings"]
+    if len(examples.nodes) == 1:
+        if graph.schema.classes:
+            store = graph.data[declaration.subject] if graph.typed else graph.data
+            store.num_classes = len(graph.schema.classes)
+        if changes and not graph.typed:
+            labels = Labels.of(graph.data, graph.data.num_nodes, task=keywords["task"])
+            keywords["settings"] = _changed(
+                defaults.for_nodes(compress(graph.data), labels), changes
+            )
+        report = train_nodes(graph.data, **keywords)
+    else:
+        used = examples.take(np.flatnonzero(examples.part >= 0))
+        keywords |= {"time": used.time, "split": [used.mask(part) for part in range(3)]}
+        keywords |= {"edge_type": graph.relation} if graph.typed else {}
+        report = train_edges(graph.data, graph.pairs(used), torch.tensor(used.y), **keywords)
+    baselines = dict(report.best.baselines)
+    for name in ("the commonest class", "the mean"):
+        baselines.pop(name, None)
+    held_out = examples.take(np.flatnonzero(examples.part > 0))
+    return Outcome(report, held_out, _constant_baseline(report, graph, examples) | baselines)
+
+
+def _constant_baseline(
+    report: Report, graph: TableGraph, examples: Examples
+) -> dict[str, dict[str, float]]:
+    """Gives every row the classes' frequencies in training, or the number that fits those best."""
+    train, *held = (torch.tensor(examples.y)[examples.mask(part)] for part in range(3))
+    metric, guess = report.metrics[0], Tensor()
+    if graph.schema.classes:
+        name, guess = "majority class", train.bincount(minlength=len(graph.schema.classes)).log1p()
+    elif metric.name == "mae":
+        name, guess = "the median", train.median()
+    else:
+        name, guess = "the mean", train.mean()
+    scores = {
+        part: float(metric.score(guess.expand(len(y), *guess.shape), y))
+        for part, y in zip(("valid", "test"), held, strict=True)
+        if len(y)
+    }
+    return {name: scores}
+
+
+def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
     """A model that knows nodes by their ids is trained again on all edges, once it is scored."""
-    directed, data = graph.schema.directed, graph.data
-    if graph.schema.two_sided and np.bincount(graph.sides, minlength=3)[1:3].min() >= MIN_SIDE:
-        data.side = torch.from_numpy(graph.sides == 2)
-    held_out = min(0.05, 100_000 / (data.num_edges / (1 if directed else 2)))
+    declaration, data, seed = graph.schema.declaration, graph.data, keywords["first_seed"]
+    directed, roles = declaration.tables[declaration.subject].directed, graph.roles
+    if roles is not None and graph.schema.apart and np.bincount(roles)[1:].min() >= MIN_SIDE:
+        data.side = torch.from_numpy(roles == 2)
+    fraction = min(0.05, _MOST_HELD_OUT / (data.num_edges / (1 if directed else 2)))
     try:
-        links = split_edges(data, 0.1, 0.1, run.seed, by="user") if "side" in data else None
+        links = None
+        if "edge_time" in data:
+            links = split_edges(data, 2 * fraction, 2 * fraction, seed, not directed, by="time")
+        elif "side" in data:
+            links = split_edges(data, 0.1, 0.1, seed, by="user")
         if links is None or links.valid.pos.size(1) == 0:
-            links = split_edges(data, held_out, held_out, run.seed, undirected=not directed)
+            links = split_edges(data, fraction, fraction, seed, undirected=not directed)
     except ValueError as error:
-        raise TableError(f"{graph.edge_name}: {error}") from None
-    _announce(graph, run, "Learning from the links, without labels")
+        raise TableError(f"{graph.names[declaration.subject]}: {error}") from None
     usual = defaults.for_links(compress(links.data))
     refit = data if any(settings.id_embeddings for settings in usual) else False
-    report = train_links(links, refit=refit, **_arguments(lambda: usual, graph, run))
-    baselines = {name: _by_part(scores) for name, scores in report.best.baselines.items()}
-    counts = [part.pos.size(1) for part in (links.valid, links.test)]
-    name = "popularity" if "side" in data else "degree product"
-    scores = _scores(report, "links", counts, {name: baselines.pop("popularity"), **baselines})
-    return report, scores, links.data
+    if keywords["settings"]:
+        keywords["settings"] = _changed(usual, keywords["settings"])
+    report = train_links(links, refit=refit, **keywords)
+    pairs = torch.cat([links.valid.pos, links.test.pos], 1).numpy()
+    ends = [nodes - graph.first(name) for nodes, name in zip(pairs, declaration.ends, strict=True)]
+    part = np.repeat([1, 2], [links.valid.pos.size(1), links.test.pos.size(1)])
+    baselines = dict(report.best.baselines)
+    first = {"popularity" if "side" in data else "degree product": baselines.pop("popularity")}
+    return Outcome(report, Examples(ends, part=part), first | baselines)
 
 
-def _arguments(usual: Callable[[], list[Settings]], graph: TableGraph, run: Run) -> dict[str, Any]:
-    """The trainer's keywords, with its `usual` candidates as the flags change them."""
-    changes: dict[str, Any] = {"reverse_edges": False} if graph.schema.directed else {}
-    if run.epochs is not None:
-        changes["epochs"] = run.epochs
-    settings = list(dict.fromkeys(replace(s, **changes) for s in usual())) if changes else None
-    execution = Execution(device=run.device, progress=not run.quiet)
-    return {"settings": settings, "first_seed": run.seed, "execution": execution}
+def _changed(usual: list[Settings], changes: dict[str, Any]) -> list[Settings]:
+    return list(dict.fromkeys(replace(settings, **changes) for settings in usual))
 
 
-def _by_part(scores: dict[str, float]) -> dict[str, float]:
-    return {"validation" if part == "valid" else part: score for part, score in scores.items()}
-
-
-def _scores(
-    report: Report, unit: str, counts: list[int], baselines: dict[str, dict[str, float]]
-) -> Scores:
+def _scores(outcome: Outcome, graph: TableGraph) -> Scores:
     """The model's scores beside the baselines'."""
+    report, held, metric = outcome.report, outcome.held_out, outcome.report.metrics[0]
     name = report.metric.replace("roc_auc", "ROC-AUC").replace("_f1", "-F1").replace("_", " ")
-    model = dict(zip(_PARTS, report.valid + report.test, strict=False))
-    first, *others = baselines
-    count = dict(zip(model, counts, strict=False))
-    return Scores(
-        name, first, unit, model, baselines[first], count, {k: baselines[k] for k in others}
+    name = name.upper() if name in ("rmse", "mae", "r2") else name
+    model = dict(zip(PARTS[1:], report.valid + report.test, strict=False))
+    count = {part: int(held.mask(PARTS.index(part)).sum()) for part in model}
+    (first, baseline), *others = (
+        (rival, {"validation" if part == "valid" else part: s for part, s in scores.items()})
+        for rival, scores in outcome.baselines.items()
     )
-
-
-def _announce(graph: TableGraph, run: Run, task: str) -> None:
-    s, (source, target) = graph.schema, graph.data.edge_index
-    run.say(f"{graph.edge_name}: each row links its {show(s.source)} to its {show(s.target)}")
-    if s.id is not None:
-        features = show_all(encoding.column for encoding in s.features) or "none"
-        classes = f"; classes {show_all(s.classes)}" if s.classes else ""
-        run.say(f"{graph.node_name}: ids in {show(s.id)}; features {features}{classes}")
-    edges = len(source) if s.directed else int((source <= target).count_nonzero())
-    width = f"{graph.data.x.size(1):,}" if s.features else "no"
-    run.say(*graph.notes, f"{task}: {len(graph.ids):,} nodes, {edges:,} edges, {width} features")
+    unit = "links" if len(held.nodes) == 2 else "nodes" if held.stamp is None else "rows"
+    return Scores(
+        name, first, unit, model, baseline, count, dict(others), metric.percent, metric.maximize
+    )

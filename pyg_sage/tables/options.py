@@ -1,35 +1,74 @@
-"""What the user says about the tables, and about a run."""
+"""The keywords that stand for a declaration, and those of a run."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from numbers import Integral
 from os import PathLike
+from typing import Any, Self
 
-from pyg_sage.tables.errors import OptionError
+from pyg_sage.tables.errors import OptionError, option
+
+_COLUMNS = ("source", "target", "id", "weight", "label", "split", "time", "node_time", "until")
 
 
 @dataclass
-class Declaration:
+class Flags:
     """The tables and their columns, as `tables.train` describes them. None is left to a guess."""
 
-    edges: object  #: A path or a table, as `read_table` checks.
+    edges: object = None  #: A path or a table, as `read_table` checks.
     nodes: object = None
+    graph: object = None
+    two_sided: bool | None = None
+    source_nodes: object = None
+    target_nodes: object = None
+    rows: object = None
     source: str | None = None
     target: str | None = None
     id: str | None = None
     weight: str | None = None
+    directed: bool = False
+    time: str | None = None
+    node_time: str | None = None
+    until: str | None = None
+    label: str | None = None
+    task: str | None = None
+    metric: str | None = None
+    split: str | None = None
+    features: Sequence[str] | None = None
+    edge_features: Sequence[str] | None = None
+    skip: Sequence[str] | None = None
+    types: Any = None  #: A dict, or items such as "zip=category".
+    text_model: str | None = None
     header: bool | None = None
     node_header: bool | None = None
-    label: str | None = None
-    features: Sequence[str] | None = None
-    directed: bool = False
+    delimiter: str | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
-        for role in ("source", "target", "id", "weight", "label"):  # A frame's may be numbers.
-            if getattr(self, role) is not None:
-                setattr(self, role, str(getattr(self, role)))
-        self.features = None if self.features is None else as_strings(self.features)
+        for name in _COLUMNS:  # A frame's columns may be numbers.
+            if getattr(self, name) is not None:
+                setattr(self, name, str(getattr(self, name)))
+        for name in ("features", "edge_features", "skip"):
+            if getattr(self, name) is not None:
+                setattr(self, name, as_strings(getattr(self, name)))
+        if isinstance(self.types, Mapping):
+            self.types = {str(column): str(kind) for column, kind in self.types.items()}
+        elif self.types is not None:
+            items = as_strings(self.types)
+            if not all("=" in item for item in items):
+                raise OptionError(f"{option('types')} takes items such as zip=category")
+            self.types = dict(item.rsplit("=", 1) for item in items)
+
+    @classmethod
+    def among(cls, keywords: Mapping[str, Any]) -> Self:
+        """Takes its own fields from an operation's keywords."""
+        return cls(**{f.name: keywords[f.name] for f in fields(cls) if f.name in keywords})
+
+    def given(self) -> list[str]:
+        """The names of those that the user passed."""
+        return [f.name for f in fields(self) if getattr(self, f.name) is not f.default]
 
 
 @dataclass(frozen=True)
@@ -57,4 +96,6 @@ def as_strings(given: object) -> list[str]:
 
 def check_count(name: str, value: int, least: int) -> None:
     if not isinstance(value, Integral) or not least <= value < 2**32:
-        raise OptionError(f"--{name} must be a whole number in [{least}, 2^32), not {value!r}")
+        raise OptionError(
+            f"{option(name)} must be a whole number in [{least}, 2^32), not {value!r}"
+        )

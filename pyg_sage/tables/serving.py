@@ -1,7 +1,7 @@
 """Applies a model of tables to a graph: embeddings, predictions and recommended links."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,16 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pyg_sage.files import PathLike
-from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.tables import ranking
+from pyg_sage.tables.applying import Applied
+from pyg_sage.tables.building import opening
 from pyg_sage.tables.building.loading import apply_schema
-from pyg_sage.tables.errors import OptionError, TableError, show
-from pyg_sage.tables.folder import IDS_FILE, TableModel, has_grown_from
+from pyg_sage.tables.errors import OptionError, TableError, option, show, show_all
+from pyg_sage.tables.folder import IDS_FILE, TableModel
 from pyg_sage.tables.io.writing import check_file, check_place, write_table
-from pyg_sage.tables.options import Declaration, Run, as_strings
+from pyg_sage.tables.known_nodes import rows_to_serve
+from pyg_sage.tables.options import Flags, Run, as_strings
 from pyg_sage.tables.values import TEXT, positions
-from pyg_sage.training.model.graphs import fingerprint
-from pyg_sage.training.model.links import Links
 from pyg_sage.training.world import World
 
 MAX_PAIRS = 500_000**2  #: The most pairs that `recommend` scores,
@@ -32,92 +33,89 @@ class Request:
     """A model on its device, and the graph to which it is applied."""
 
     def __init__(
-        self, model: TableModel | PathLike, declared: Declaration, run: Run, same_ids: bool
+        self, model: TableModel | PathLike, flags: Flags, run: Run, same_ids: bool
     ) -> None:
         saved = model if isinstance(model, TableModel) else TableModel.load(model)
         if run.out is not None:
+            check_file(run.out, force=True)  # Its name, before any table is read.
+        self.schema, self.run, self.device = saved.schema, run, World.join(run.device).device
+        opened = opening.for_serving(flags, saved.schema)
+        if run.out is not None:
             ids_file = saved.folder and saved.folder / IDS_FILE
-            check_place(run.out, [declared.edges, declared.nodes, ids_file])
+            check_place(run.out, [*opened.declaration.files, flags.graph, ids_file])
             check_file(run.out, run.force)
-        self.model, self.schema, self.run = saved.model, saved.schema, run
-        self.device = World.join(run.device).device
-        self.model.run_on(self.device)
-        self.graph = apply_schema(saved.schema, declared)
-        self.rows = None if saved.ids is None else self._rows(saved.ids, same_ids)
+        saved.model.run_on(self.device)
+        self.graph = graph = apply_schema(opened, saved.schema)
+        rows = None if saved.ids is None else rows_to_serve(saved.model, graph, saved.ids, same_ids)
+        self.applied = Applied(saved.model, graph, rows)
 
-    def _rows(self, known: pa.Array, same_ids: bool) -> Tensor:
-        """Each node's row in the model's per-node state."""
-        graph, size = self.graph, len(known)
-        rows = torch.tensor(positions(graph.ids.cast(TEXT), known), dtype=torch.long)
-        unseen = (rows < 0).nonzero()[:, 0].tolist()
-        if unseen and self.model.positions is not None:
+    def embed(self, table: str | None, only: object) -> pd.DataFrame | None:
+        ids, ends = self.graph.ids, self.schema.declaration.ends
+        names = list(ids) if table is None and only is None else [self._table(table, ends[0])]
+        kinds = {ids[name].type for name in names}
+
+        def chunks() -> Iterator[pa.Table]:
+            for name in names:
+                nodes = self._find(name, only)
+                z = self.applied.embed(name, nodes).numpy()
+                own = ids[name].take(nodes).cast(TEXT) if len(kinds) > 1 else ids[name].take(nodes)
+                for start in range(0, len(z), _CHUNK_ROWS):
+                    rows = slice(start, start + _CHUNK_ROWS)
+                    named = {"table": pa.repeat(name, len(z[rows]))} if len(ids) > 1 else {}
+                    columns = {f"embedding_{j}": part for j, part in enumerate(z[rows].T.copy())}
+                    yield pa.table({**named, "id": own[rows], **columns})
+
+        return self._deliver(chunks())
+
+    def predict(self, only: object, probabilities: bool) -> pd.DataFrame | None:
+        examples, schema, declaration = self.graph.examples, self.schema, self.schema.declaration
+        if examples is None:
             raise TableError(
-                f"{graph.edge_name if graph.sides[unseen[0]] else graph.node_name}: the model "
-                f"cannot serve unseen nodes, such as {show(graph.ids[unseen[0]])} ({len(unseen):,} "
-                "in all), as it knows nodes only by their place in its graph; train again on this "
-                "one, or with node features"
+                f"the model was trained without {option('label')}; use embed or recommend, or "
+                f"pass the pairs to score as {option('rows')}"
             )
-        edges = rows[graph.data.edge_index]
-        edges = edges[:, (edges >= 0).all(0)]
-        same_ids = same_ids or has_grown_from(self.model, edges)
-        if same_ids or fingerprint(Graph.from_edges(edges, size, size)) in self.model.shape.graphs:
-            if unseen:
-                graph.notes.append(f"{len(unseen):,} ids are new, and are served from their links")
-            return rows
-        other = f"{graph.edge_name}: is not the graph that the model was trained on"
-        if not self.model.serves_other_graphs:
-            raise TableError(
-                f"{other}, and the model knows nodes only by their ids; pass --same-ids if these "
-                "are the same"
-            )
-        graph.notes.append(f"{other}, so only features are used; --same-ids would use the ids too")
-        return torch.full_like(rows, -1)
-
-    def embed(self) -> pd.DataFrame | None:
-        z = self.model.embed(self.graph.data, ids=self.rows).numpy()
-
-        def chunk(start: int) -> pa.Table:
-            rows = slice(start, start + _CHUNK_ROWS)
-            columns = {f"embedding_{j}": column for j, column in enumerate(z[rows].T.copy())}
-            return pa.table({"id": self.graph.ids[rows], **columns})
-
-        return self._deliver(map(chunk, range(0, len(z), _CHUNK_ROWS)))
-
-    def predict(self) -> pd.DataFrame | None:
-        if not self.schema.classes:
-            raise TableError("the model was trained without --label; use embed or recommend")
-        chances = self.model.predict(self.graph.data, ids=self.rows).numpy()
-        best = pa.array(self.schema.classes, TEXT).take(chances.argmax(1))
-        columns = {"id": self.graph.ids, "class": best, "probability": chances.max(1)}
+        if probabilities and not schema.classes:
+            raise OptionError(f"{option('probabilities')} is for a model of classes")
+        if only is not None:
+            nodes = self._find(declaration.ends[0], only)
+            place = positions(pa.array(examples.nodes[0]), pa.array(nodes, pa.int64()))
+            rows = np.flatnonzero(place >= 0)
+            if not len(rows):
+                raise TableError(f"no row to predict has an id of {option('only')}")
+            examples = examples.take(rows[place[rows].argsort(kind="stable")])
+        found, columns = self.applied.predict(examples), self.graph.describe(examples)
+        if schema.classes:
+            best, chances = self.applied.classes(found).numpy(), found.numpy()
+            columns["class"] = pa.array(schema.classes, TEXT).take(best)
+            columns["probability"] = chances[np.arange(len(best)), best]
+            for k, name in enumerate(schema.classes if probabilities else ()):
+                columns[f"probability_{name}"] = chances[:, k]
+        else:
+            columns["prediction" if declaration.target.label else "score"] = found.numpy()
         return self._deliver([pa.table(columns)])
 
-    def recommend(self, top: int, only: object) -> pd.DataFrame | None:
-        graph, size = self.graph, len(self.graph.ids)
-        sources = torch.arange(size) if only is None else self._find(as_strings(only))
+    def recommend(
+        self, top: int, table: str | None, only: object, similar: bool
+    ) -> pd.DataFrame | None:
+        graph, ends = self.graph, self.schema.declaration.ends
+        asker = self._table(table, ends[-1] if similar else ends[0])
+        offered = asker if similar else ranking.partner_table(graph, asker)
+        sources, size = torch.tensor(self._find(asker, only)).long(), len(graph.ids[offered])
         if len(sources) * size > MAX_PAIRS or len(sources) * min(top, size) > MAX_LINKS:
             raise TableError(
                 f"the top {top:,} of {size:,} nodes for each of {len(sources):,} is past the limit "
-                f"of {MAX_PAIRS:,} pairs and {MAX_LINKS:,} rows; name fewer nodes with --only, or "
-                "give the output of embed to a nearest-neighbour index"
+                f"of {MAX_PAIRS:,} pairs and {MAX_LINKS:,} rows; name fewer nodes with "
+                f"{option('only')}, or give the output of embed to a nearest-neighbour index"
             )
-        z = self.model.embed(graph.data, ids=self.rows).to(self.device)
-        two_sided = self.schema.two_sided and graph.sides.max() < 3
-        sides = torch.from_numpy(graph.sides) if two_sided else None
-        links = Links(CompressedData(adjacency=Graph.of(graph.data), num_nodes=size))
-        if sides is not None and self.model.shape.two_sided:
-            links = Links(links.data.update({"side": sides == 2}))
-        scorer = self.model.scorer(z, links)
-        kinds = torch.zeros(size, dtype=torch.int8) if sides is None else sides
-        if two_sided:
-            graph.notes.append("No id is both a source and a target: each gets the other kind only")
-        if self.schema.classes:
-            graph.notes.append("A classifier ranks by likeness of class; train without --label")
+        rank: Callable[..., ranking.Ranker] = ranking.alike if similar else ranking.partners
+        best = rank(self.applied, asker, min(top, size), self.device)
 
         def chunk(part: Tensor) -> pa.Table:
-            targets, scores = map(Tensor.numpy, links.best(scorer, part, min(top, size), kinds))
-            row, rank = np.nonzero(~np.isneginf(scores))
-            source, target = graph.ids.take(part.numpy()[row]), graph.ids.take(targets[row, rank])
-            columns = [source, target, rank + 1, scores[row, rank]]
+            targets, scores = (found.cpu().numpy() for found in best(part))
+            row, place = np.nonzero(~np.isneginf(scores))
+            source = graph.ids[asker].take(part.numpy()[row])
+            columns = [source, graph.ids[offered].take(targets[row, place])]
+            columns += [place + 1, scores[row, place]]
             return pa.table(columns, ["source", "target", "rank", "score"])
 
         parts = sources.split(max(1, _CHUNK_ROWS // min(top, size)))
@@ -125,14 +123,23 @@ class Request:
         with tqdm(parts, leave=False, delay=1, mininterval=pause, disable=self.run.quiet) as bar:
             return self._deliver(map(chunk, bar))
 
-    def _find(self, only: list[str]) -> Tensor:
-        if not only:
-            raise OptionError("--only needs at least one id")
-        only = list(dict.fromkeys(only))
-        found = positions(pa.array(only, TEXT), self.graph.ids.cast(TEXT))
+    def _table(self, name: str | None, default: str) -> str:
+        if name is not None and name not in self.graph.ids:
+            known = show_all(self.graph.ids)
+            raise OptionError(f"{option('table')} must be one of {known}, not {show(name)}")
+        return name or default
+
+    def _find(self, table: str, only: object) -> np.ndarray:
+        """The nodes with these ids, or all of the table's."""
+        ids = self.graph.ids[table]
+        if only is None:
+            return np.arange(len(ids))
+        if not (wanted := list(dict.fromkeys(as_strings(only)))):
+            raise OptionError(f"{option('only')} needs at least one id")
+        found = positions(pa.array(wanted, TEXT), ids.cast(TEXT))
         if found.min() < 0:
-            raise TableError(f"{self.graph.edge_name}: has no node {show(only[found.argmin()])}")
-        return torch.tensor(found, dtype=torch.long)
+            raise TableError(f"the table {show(table)} has no node {show(wanted[found.argmin()])}")
+        return found
 
     def _deliver(self, chunks: Iterable[pa.Table]) -> pd.DataFrame | None:
         self.run.say(*self.graph.notes)

@@ -1,8 +1,9 @@
-"""Pictures of a run: learning curves, a confusion matrix and a map of the embeddings."""
+"""Pictures of a run: learning curves, predicted against true labels, and the embeddings."""
 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -15,11 +16,30 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.files import PathLike, atomic_path
+from pyg_sage.training.model.targets import Classes, Numbers
 from pyg_sage.training.report import Report
 from pyg_sage.training.tasks.labels import Labels
 
 _MAP_POINTS = 1500
 _MAX_CLASSES = 20  # Rarer classes are drawn as one.
+_FEW_VALUES = 25  # True numbers with no more values, such as ratings, are drawn as boxes.
+
+
+class Points(NamedTuple):
+    """Nodes for the map."""
+
+    z: Tensor
+    colour: Tensor  #: Each one's place among `names`, or -1; or a number, or NaN.
+    names: Sequence[str]
+
+
+class Outcomes(NamedTuple):
+    """Held-out classes or numbers, and what was predicted for them."""
+
+    truth: Tensor
+    found: Tensor
+    what: str  #: Such as "test nodes".
+    names: Sequence[str]  #: Of the classes; none for numbers.
 
 
 def write_plots(
@@ -30,22 +50,46 @@ def write_plots(
     title: str = "",
 ) -> list[Path]:
     """Draws the report's best model on `data`, the graph of that run; returns the files."""
-    model, y = report.model, torch.full((data.num_nodes,), -1)
+    model, outcomes = report.model, None
+    numbers = isinstance(model.target, Numbers) and model.target.width == 1
+    y, names = torch.full((data.num_nodes,), -1), []
     if "y" in data and data.y.squeeze(-1).dim() == 1:
-        y = data.y.cpu().squeeze(-1).double().nan_to_num(-1).long().clamp(min=-1)
-    num_classes = 0 if model.shape.multilabel else model.shape.num_classes or 0
-    shown, names = _shown_classes(y, class_names, num_classes)
+        y = data.y.cpu().squeeze(-1).double()
+        y = y if numbers else y.nan_to_num(-1).long().clamp(min=-1)
+        count = 0 if numbers else max(int(y.max()) + 1, model.shape.num_classes or 0)
+        names = [str(k if class_names is None else class_names[k]) for k in range(count)]
+    elif "side" in data:
+        y, names = data.side.cpu().long(), ["users", "items"]
+    if not model.shape.on_pairs and (numbers or isinstance(model.target, Classes)):
+        task = "regression" if numbers else "classification"
+        labels = Labels.of(data, len(y), report.best.seed, task)
+        part, nodes = ("test", labels.test) if len(labels.test) else ("validation", labels.valid)
+        found = model.predict(data, nodes=nodes).cpu()
+        found = found.flatten() if numbers else found.argmax(1)
+        outcomes = Outcomes(y[nodes], found, f"{part} nodes", names)
+    shown = torch.from_numpy(sample(len(y)))
+    points = Points(model.embed(data, nodes=shown).cpu(), y[shown], names)
+    return write_figures(report, folder, points, outcomes, title)
+
+
+def sample(count: int, parts: int = 1) -> np.ndarray:
+    """As many of `count` nodes as the map has room for, if that many parts share it."""
+    return np.random.default_rng(0).permutation(count)[: _MAP_POINTS // parts]
+
+
+def write_figures(
+    report: Report, folder: PathLike, points: Points, outcomes: Outcomes | None, title: str = ""
+) -> list[Path]:
+    """Draws what has been computed; returns the files."""
     # Class names are the users' text: "$x$" is no formula, and a missing glyph is no fault.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figures = {"curves.png": _curves(report)}
-        if num_classes:
-            labels = Labels.of(data, len(y), report.best.seed)
-            part = "test" if len(labels.test) else "validation"
-            nodes = labels.test if len(labels.test) else labels.valid
-            found = model.predict(data).cpu()[nodes].argmax(1)
-            figures["confusion.png"] = _confusion(shown[y[nodes]], shown[found], names, part)
-        figures["embeddings.png"] = _map(model.embed(data).cpu(), shown[y], names)
+        if outcomes is not None and outcomes.names:
+            figures["confusion.png"] = _confusion(outcomes)
+        elif outcomes is not None:
+            figures["predictions.png"] = _against_truth(outcomes)
+        figures["embeddings.png"] = _map(points)
         for name, figure in figures.items():
             figure.suptitle(title)
             with atomic_path(Path(folder, name)) as new:
@@ -53,16 +97,14 @@ def write_plots(
     return [Path(folder, name) for name in figures]
 
 
-def _shown_classes(
-    y: Tensor, class_names: Sequence[str] | None, num_classes: int
-) -> tuple[Tensor, list[str]]:
+def _shown_classes(y: Tensor, class_names: Sequence[str]) -> tuple[Tensor, list[str]]:
     """Each class's place among the names to show. A last entry keeps -1 for "no label"."""
-    counts = y[y >= 0].bincount(minlength=num_classes)
+    counts = y[y >= 0].bincount(minlength=len(class_names))
     crowded = len(counts) > _MAX_CLASSES
     kept = counts.topk(_MAX_CLASSES - 1).indices.sort().values if crowded else range(len(counts))
     shown, names = torch.full((len(counts) + 1,), len(kept)), []
     for place, k in enumerate(map(int, kept)):
-        name = str(k if class_names is None else class_names[k])
+        name = "".join(c if c.isprintable() else " " for c in class_names[k])
         shown[k] = place
         names.append(name if len(name) <= 28 else name[:27] + "…")
     shown[-1] = -1
@@ -70,7 +112,7 @@ def _shown_classes(
 
 
 def _curves(report: Report) -> Figure:
-    figure = Figure((9, 3.6), layout="constrained")
+    figure = Figure((9, 4), layout="constrained")
     loss, score = figure.subplots(1, 2)
     for record in report.records:
         epochs = [point["epoch"] for point in record.history]
@@ -78,6 +120,12 @@ def _curves(report: Report) -> Figure:
             axes.plot(epochs, [point[key] for point in record.history], linewidth=1.2)
         kept = record.history[epochs.index(record.best_epoch)]
         score.plot(kept["epoch"], kept["valid"], "k.")
+    styles = ("--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+    for k, (name, parts) in enumerate(report.baselines.items()):
+        style = styles[k % len(styles)]
+        score.axhline(float(np.mean(parts["valid"])), color="dimgrey", linestyle=style, label=name)
+    if report.baselines:
+        figure.legend(loc="outside lower right", ncols=2, frameon=False)
     loss.set(xlabel="epoch", title="Training loss")
     score.set(xlabel="epoch", title=f"Validation {report.best.stopped_on} (dot: the epoch kept)")
     if report.metrics[0].percent:
@@ -88,25 +136,45 @@ def _curves(report: Report) -> Figure:
     return figure
 
 
-def _confusion(truth: Tensor, found: Tensor, names: list[str], part: str) -> Figure:
-    size = len(names)
-    counts = (truth * size + found).bincount(minlength=size * size).view(size, size).numpy()
-    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+def _confusion(outcomes: Outcomes) -> Figure:
+    """One rare class taken for another is an error, so it has a column off the diagonal."""
+    shown, names = _shown_classes(outcomes.truth, outcomes.names)
+    truth, found, size = shown[outcomes.truth], shown[outcomes.found], len(names)
+    columns = names + ["(another rare one)"] * (size < len(outcomes.names))
+    found[(truth == found) & (outcomes.truth != outcomes.found)] = size
+    counts = (truth * len(columns) + found).bincount(minlength=size * len(columns))
+    counts = counts.view(size, -1).numpy()
+    fractions = counts / counts.sum(1, keepdims=True).clip(min=1)
     figure = Figure((4.5 + size / 3, 4 + size / 3), layout="constrained")
     axes = figure.subplots()
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
-        colour = "white" if shares[row, column] > 0.55 else "black"
+        colour = "white" if fractions[row, column] > 0.55 else "black"
         axes.text(column, row, str(count), ha="center", va="center", color=colour, size=8)
-    axes.set_xticks(range(size), names, rotation=40, ha="right")
+    axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right")
     axes.set_yticks(range(size), names)
-    axes.set(xlabel="predicted", ylabel="true", title=f"{len(truth):,} {part} nodes")
+    axes.set(xlabel="predicted", ylabel="true", title=f"{len(truth):,} {outcomes.what}")
     return figure
 
 
-def _map(z: Tensor, groups: Tensor, names: list[str]) -> Figure:
-    nodes = np.random.default_rng(0).permutation(len(z))[:_MAP_POINTS]
-    points, method = np.pad(z[nodes].float().numpy(), ((0, 0), (0, 1))), "PCA"
+def _against_truth(outcomes: Outcomes) -> Figure:
+    truth, found = outcomes.truth.double().numpy(), outcomes.found.double().numpy()
+    figure = Figure((5.6, 5.4), layout="constrained")
+    axes = figure.subplots()
+    values = np.unique(truth)
+    if 1 < len(values) <= min(_FEW_VALUES, len(truth) / 10):
+        width, groups = 0.6 * np.diff(values).min(), [found[truth == value] for value in values]
+        axes.boxplot(groups, positions=values, widths=width, showfliers=False, manage_ticks=False)
+    else:
+        axes.scatter(truth, found, s=9, alpha=min(1, max(0.1, 300 / len(truth))), linewidths=0)
+    axes.plot(*[values[[0, -1]]] * 2, color="dimgrey", linestyle="--", linewidth=1)
+    axes.set(xlabel="true", ylabel="predicted", title=f"{len(truth):,} {outcomes.what}")
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def _map(nodes: Points) -> Figure:
+    points, method = np.pad(nodes.z.float().numpy(), ((0, 0), (0, 1))), "PCA"
     if len(points) > 2 and np.ptp(points, axis=0).any():
         points = PCA(min(30, *points.shape), random_state=0).fit_transform(points)
         if len(points) > 50:
@@ -114,13 +182,23 @@ def _map(z: Tensor, groups: Tensor, names: list[str]) -> Figure:
             points, method = tsne.fit_transform(points), "t-SNE"
     figure = Figure((8, 5.6), layout="constrained")
     axes = figure.subplots()
-    group = groups.numpy()[nodes]
-    colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
+    axes.set(xticks=[], yticks=[], title=f"Embeddings of {len(points):,} nodes ({method})")
     x, y = points[:, 0], points[:, 1]
+    if nodes.colour.is_floating_point():
+        value = nodes.colour.numpy()
+        known = ~np.isnan(value)
+        axes.scatter(x[~known], y[~known], s=9, color="lightgrey")
+        if known.any():  # An outlier would take the whole scale.
+            low, high = np.quantile(value[known], [0.02, 0.98])
+            dots = axes.scatter(x[known], y[known], 9, value[known], vmin=low, vmax=high)
+            figure.colorbar(dots, label="label", extend="both")
+        return figure
+    shown, names = _shown_classes(nodes.colour, nodes.names)
+    group = shown[nodes.colour].numpy()
+    colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
     axes.scatter(x[group < 0], y[group < 0], s=9, color="lightgrey" if names else "tab:blue")
     for k, name in enumerate(names):  # Without the space, a legend would leave out "_name".
         axes.scatter(x[group == k], y[group == k], s=9, color=colours(k), label=f" {name}")
     if names:
         figure.legend(loc="outside right center", markerscale=2)
-    axes.set(xticks=[], yticks=[], title=f"Embeddings of {len(nodes):,} nodes ({method})")
     return figure

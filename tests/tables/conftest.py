@@ -45,10 +45,10 @@ def bare(graph):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    def write_plots(report, data, folder, class_names):
+    def draw(report, graph, held_out, folder):
         (folder / "curves.png").write_bytes(b"picture")
 
-    monkeypatch.setattr("pyg_sage.training.plots.write_plots", write_plots)
+    monkeypatch.setattr("pyg_sage.tables.pictures.draw", draw)
 
 
 @pytest.fixture

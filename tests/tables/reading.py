@@ -1,12 +1,19 @@
-"""The reader's two entry points, with keywords in place of a `Declaration`."""
+"""The two ways to a graph, with keywords in place of `Flags`, and one table's ids as an array."""
 
-from pyg_sage.tables.building import loading
-from pyg_sage.tables.options import Declaration
+from dataclasses import replace
 
-
-def read_graph(edges, nodes=None, **choices):
-    return loading.read_graph(Declaration(edges, nodes, **choices))
+from pyg_sage.tables.building import loading, opening
+from pyg_sage.tables.options import Flags
 
 
-def apply_schema(schema, edges, nodes=None, **choices):
-    return loading.apply_schema(schema, Declaration(edges, nodes, **choices))
+def read_graph(edges=None, nodes=None, **choices):
+    return _simplified(loading.load(Flags(edges, nodes, **choices)))
+
+
+def apply_schema(schema, edges=None, nodes=None, **choices):
+    opened = opening.for_serving(Flags(edges, nodes, **choices), schema)
+    return _simplified(loading.apply_schema(opened, schema))
+
+
+def _simplified(graph):
+    return replace(graph, ids=graph.ids["nodes"]) if list(graph.ids) == ["nodes"] else graph

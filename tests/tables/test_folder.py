@@ -21,7 +21,7 @@ def test_force_replaces_only_what_training_wrote(graph, bare, classifier, tmp_pa
     out = tmp_path / "model"
     out.mkdir()
     tables.train(graph[0], out=out, epochs=1, quiet=True)
-    with pytest.raises(TableError, match="pass --force"):
+    with pytest.raises(TableError, match="pass force=True"):
         bare.save(out)
     for name in ("notes.txt", "confusion.png", "curves.png"):
         (out / name).write_text("mine")

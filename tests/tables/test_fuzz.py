@@ -144,6 +144,6 @@ def test_a_damaged_model_without_checksums(tmp_path, name):
             (folder / "ids.parquet").write_bytes(rng.choice([whole, mutated(whole, rng)]))
         with result_or_one_line(outcomes):
             model = TableModel.load(folder)
-            assert name == "features" or len(model.ids) == model.model.shape.num_nodes
+            assert name == "features" or len(model.ids["nodes"]) == model.model.shape.num_nodes
             apply_schema(model.schema, FORMAT_1 / "edges.csv", FORMAT_1 / "nodes.csv")
     assert outcomes == {"result", "error"}

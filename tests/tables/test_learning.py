@@ -64,10 +64,10 @@ def test_a_dozen_rows_are_enough(label, features):
         ([(0, 0), (1, 1)], {}, "the edge table: the graph is too small"),
         ([(0, 1), (1, 2), (0, 2)], {}, "every pair of nodes is linked"),
         ([(0, 1), (1, 2)], {"label": "kind"}, "column 'kind' has 2 labels in 2 classes, too few"),
-        ([(0, 1)], {"epochs": 0}, "--epochs must be"),
-        ([(0, 1)], {"seed": -1}, "--seed must be"),
+        ([(0, 1)], {"epochs": 0}, "epochs must be"),
+        ([(0, 1)], {"seed": -1}, "seed must be"),
         ([(0, 1)], {"device": "abacus"}, "cannot use the device 'abacus'"),
-        ([(0, 1)], {"demo": True}, "--demo brings its own tables"),
+        ([(0, 1)], {"demo": True}, "demo brings its own tables"),
     ],
 )
 def test_what_cannot_be_learnt_gets_a_reason(pairs, options, message):

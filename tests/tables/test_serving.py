@@ -30,7 +30,7 @@ def test_columns_may_have_new_names(graph, classifier):
     renamed = edges.set_axis(["p", "q", "w"], axis=1)[["w", "q", "p"]], nodes.iloc[:, ::-1]
     found = tables.embed(classifier, *renamed, source="p", target="q", quiet=True)
     assert found.equals(tables.embed(classifier, edges, nodes, quiet=True))
-    with pytest.raises(TableError, match="trained without --weight"):
+    with pytest.raises(TableError, match="trained without weight"):
         tables.embed(classifier, edges, nodes, weight="w")
 
 
@@ -48,13 +48,13 @@ def test_a_model_of_ids_takes_its_own_graph_in_any_order(graph, tmp_path):
 
 def test_a_model_of_ids_refuses_other_graphs(graph, bare):
     edges = graph[0]
-    with pytest.raises(TableError, match=r"is not the graph.*--same-ids"):
-        tables.embed(bare, edges[40:])
+    with pytest.raises(TableError, match=r"is not the graph.*same_ids=True"):
+        tables.embed(bare, edges[200:])
     assert len(tables.embed(bare, edges[:4], same_ids=True, quiet=True)) <= 5
     grown = pd.concat([edges, pd.DataFrame({"source": ["000"], "target": ["7"]})])
     with pytest.raises(TableError, match="cannot serve unseen nodes, such as '7'"):
         tables.recommend(bare, grown, same_ids=True)
-    with pytest.raises(TableError, match="without --label"):
+    with pytest.raises(TableError, match="without label"):
         tables.predict(bare, edges)
 
 
@@ -79,7 +79,7 @@ def test_recommend_gives_the_best_unknown_links(graph, directed):
 
 def test_recommend_has_a_limit_that_only_lifts(graph, bare, monkeypatch):
     monkeypatch.setattr(serving, "MAX_PAIRS", 200)
-    with pytest.raises(TableError, match=r"limit of 200 pairs.*--only"):
+    with pytest.raises(TableError, match=r"limit of 200 pairs.*with only"):
         tables.recommend(bare, graph[0])
     found = tables.recommend(bare, graph[0], only=["007", "001"], top=2, quiet=True)
     assert found.source.tolist() == ["007", "007", "001", "001"]
@@ -118,5 +118,5 @@ def test_users_get_items_and_new_users_are_served():
     groups = [best[end].str[1:].astype(int) % 5 for end in ("source", "target")]
     assert best.target.str.startswith("i").all() and (groups[0] == groups[1]).sum() >= 4
     assert len(tables.recommend(model, edges[5:], only=["u9"], quiet=True)) == 10
-    with pytest.raises(tables.TableError, match="--same-ids"):
+    with pytest.raises(tables.TableError, match="same_ids=True"):
         tables.recommend(model, edges.assign(user=edges.user[::-1].to_numpy()), quiet=True)

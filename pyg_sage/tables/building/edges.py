@@ -1,6 +1,6 @@
-"""Chooses an edge list's columns, and makes its rows the graph's edges."""
+"""Makes a table's rows the graph's edges."""
 
-import re
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,65 +9,46 @@ from torch import Tensor
 
 from pyg_sage.graph.pair_keys import distinct, pack
 from pyg_sage.tables import values
-from pyg_sage.tables.errors import ColumnError, show, show_all
-from pyg_sage.tables.io.layout import names_ids
+from pyg_sage.tables.errors import show
 from pyg_sage.tables.io.table import Table
 
-_USUAL_ENDS = [("source", "target"), ("src", "dst"), ("from", "to"), ("row", "col")]
-_ROW_NUMBER = re.compile(r"index|row|(row|edge)[ _]?(id|no|number)|#", re.IGNORECASE)
 
+@dataclass
+class Edges:
+    """One relation's edges. Each end counts the nodes of its own table."""
 
-def choose_ends(
-    edges: Table, source: str | None, target: str | None, weight: str | None
-) -> tuple[str, str]:
-    """The source and target columns, with the defaults for those that are None."""
-    chosen = [None if name is None else edges.require(name) for name in (source, target)]
-    free = [name for name in edges.names if name not in (*chosen, weight)]
-    usual = {re.sub(r"([ _]?node)?([ _]?id)?$", "", name.lower()): name for name in free[::-1]}
-    for pair in _USUAL_ENDS:
-        found = [name or usual.get(word) for name, word in zip(chosen, pair, strict=True)]
-        # In `person,employer,from,to`, the last two are dates.
-        leading = pair[0] == "source" or set(found) & {*free[:2], source, target} - {None}
-        if None not in found and leading:
-            chosen = found
+    edge_index: Tensor
+    edge_weight: Tensor | None = None
+    time: Tensor | None = None
+    edge_attr: Tensor | None = None
 
-    def never_repeats(name: str) -> bool:
-        return values.all_differ(edges.chunks(name)[:100_000])
-
-    while len(free) > chosen.count(None) and (
-        free[0] in edges.unnamed or (_ROW_NUMBER.fullmatch(free[0]) and never_repeats(free[0]))
-    ):
-        free.pop(0)  # The row index that pandas and R write, or a sheet's empty margin.
-    if not any(chosen) and len(free) > 2 and names_ids(free[:3], 3) and never_repeats(free[0]):
-        raise edges.error(  # As in order_id, customer_id, product_id.
-            f"has three columns of ids, {show_all(free[:3])}, and the first never "
-            "repeats; name the two ends of an edge with --source and --target"
+    def both_ways(self) -> "Edges":
+        """With the reverse of each edge that is not a loop."""
+        turned = self.edge_index[0] != self.edge_index[1]
+        others = self.edge_weight, self.time, self.edge_attr
+        return Edges(
+            torch.cat([self.edge_index, self.edge_index[:, turned].flip(0)], 1),
+            *(None if part is None else torch.cat([part, part[turned]]) for part in others),
         )
-    if len(free) < chosen.count(None):
-        only = f"{show_all(edges.names)}, as in {show(edges.columns[0][0])}"
-        raise edges.error(f"needs a source and a target column, but has only {only}")
-    source, target = (name or free.pop(0) for name in chosen)
-    if source == target:
-        raise edges.error(f"column {show(source)} is both source and target")
-    return source, target
 
 
 def read_weights(edges: Table, name: str) -> np.ndarray:
-    """A column of weights: finite, not negative and not all zero."""
-    column = edges.column(name)
     with edges.blame(name):
-        weights = values.as_numbers(column, edges.semicolons)
-        for bad, cause in [
-            (np.isnan(weights), "a missing weight"),
-            (weights < 0, "a negative weight"),
-            (weights > np.finfo(np.float32).max, "a weight that is infinite or too large"),
-        ]:
-            if bad.any():
-                example = show(column[row := int(bad.argmax())].as_py() or "")
-                raise ColumnError(f"has {cause}, {example}, in row {row + 1:,} of the data")
-        if not weights.any():
-            raise ColumnError("has only weights of 0")
-    return weights
+        return values.as_numbers(edges.column(name), edges.semicolons)
+
+
+def check_weights(edges: Table, name: str) -> None:
+    """A row is bad unless its weight is finite and not negative."""
+    weights = read_weights(edges, name)
+    for fault, is_bad in [
+        ("a missing weight", np.isnan),
+        ("a negative weight", lambda w: w < 0),
+        ("a weight that is infinite or too large", lambda w: w > np.finfo(np.float32).max),
+    ]:
+        edges.refuse(bad := is_bad(weights), f"has {fault} in column {show(name)}")
+        weights = weights[~bad]
+    if not weights.any():
+        raise edges.error(f"column {show(name)} has only weights of 0")
 
 
 def merge_edges(

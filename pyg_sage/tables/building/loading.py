@@ -1,117 +1,143 @@
-"""Builds a PyG graph from an edge list and a node table."""
-
-from dataclasses import replace
-from typing import NamedTuple
+"""Builds the graph that a declaration describes."""
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch_geometric.data import Data
+from torch_geometric.typing import EdgeType
 
-from pyg_sage.tables.building.edges import choose_ends, merge_edges, read_weights
-from pyg_sage.tables.building.ids import choose_id, number_nodes
-from pyg_sage.tables.building.nodes import fit_labels
+from pyg_sage.tables.building import opening
+from pyg_sage.tables.building.edges import Edges, merge_edges, read_weights
+from pyg_sage.tables.building.examples import Examples
+from pyg_sage.tables.building.features import encode_table, fit_table
+from pyg_sage.tables.building.graph import Nodes, TableGraph, attach_labels, plain_data, typed_data
+from pyg_sage.tables.building.linking import Linked, link
 from pyg_sage.tables.building.schema import Schema
-from pyg_sage.tables.columns.features import Label, encode_features, fit_features
-from pyg_sage.tables.errors import TableError, show, show_all
-from pyg_sage.tables.io.layout import Hints
-from pyg_sage.tables.io.reading import read_table
-from pyg_sage.tables.io.table import Table
-from pyg_sage.tables.options import Declaration
-
-_ID_ROLES = ("source", "target", "id")
+from pyg_sage.tables.building.target import asked_examples, labelled_examples, last_training_time
+from pyg_sage.tables.columns.encodings import Sentence
+from pyg_sage.tables.declaring.declaration import Declaration
+from pyg_sage.tables.declaring.shorthand import Opened
+from pyg_sage.tables.errors import OptionError, option, show
+from pyg_sage.tables.options import Flags
 
 
-class TableGraph(NamedTuple):
-    """A graph read from tables."""
-
-    data: Data  #: With `edge_weight`, `x` (dense or CSR) and `y` (-1 for none) where there are any.
-    ids: pa.Array  #: Each node's id.
-    sides: np.ndarray  #: 1 for a node that is only a source, 2 only a target, 3 both, 0 neither.
-    schema: Schema
-    notes: list[str]  #: Lines for the user: what was left out or decided.
-    edge_name: str  #: What messages call the two tables.
-    node_name: str | None
-
-
-def read_graph(declared: Declaration) -> TableGraph:
-    """Reads a graph to train on, and fits its schema."""
-    named = [part for name in declared.features or () for part in (name, *name.split(","))]
-    edges, nodes = _read(declared, [declared.id, declared.label, *named])
-    schema, y = _choose_columns(declared, edges, nodes), None
-    if nodes is not None:
-        if declared.label is not None:
-            schema.label = nodes.require(declared.label)
-            if schema.label == schema.id:
-                raise nodes.error(f"column {show(schema.id)} is both id and label; pass --id")
-            schema.classes, y = fit_labels(nodes, schema.label)
-        names = [name for name in nodes.names if name not in (schema.id, schema.label)]
-        label = Label(schema.label, y) if schema.label and y is not None else None
-        schema.features = fit_features(nodes, names, asked=declared.features, label=label)
-    if unused := [n for n in edges.names if n not in (schema.source, schema.target, schema.weight)]:
-        edges.note(f"left out {show_all(unused)}: edges use only ids and a --weight")
-    graph = _build(schema, edges, nodes)
-    schema.two_sided = bool(graph.sides.max() < 3)
-    if y is not None:  # Nodes past the table's end have no label.
-        graph.data.y = torch.tensor(np.pad(y, (0, len(graph.ids) - len(y)), constant_values=-1))
+def read_graph(opened: Opened, flags: Flags, seed: int, earlier: Schema | None) -> TableGraph:
+    """Reads a graph to train on, splits its labels, and fits a schema unless one is `earlier`."""
+    declaration, linked = opened.declaration, link(opened)
+    guessed = [role for role in ("source", "target", "id") if getattr(flags, role) is None]
+    schema, examples, label = Schema(declaration.without_files(), guessed), None, None
+    if declaration.target.label is not None:
+        schema.classes, examples, label = labelled_examples(linked, seed, earlier)
+        schema.declaration.target.task = "classification" if schema.classes else "regression"
+    last = last_training_time(linked, examples)
+    if earlier is None:
+        names = [name for name in declaration.tables if name in linked.sources]
+        schema.encodings = {name: fit_table(linked, name, last, label) for name in names}
+    else:
+        schema.encodings = earlier.encodings
+    if declaration.text_model and not any(isinstance(e, Sentence) for e in schema.features):
+        raise OptionError(f"{option('text_model')} is given, but no feature is a column of text")
+    graph = _build(linked, schema, examples)
+    schema.apart = graph.roles is not None and bool(graph.roles.max() < 3)
+    if examples is not None and len(examples.nodes) == 1:
+        attach_labels(graph, examples)
     return graph
 
 
-def apply_schema(schema: Schema, declared: Declaration) -> TableGraph:
-    """Reads a graph, without labels, as an earlier one was read. Its columns may have new names."""
-    if declared.weight is not None and schema.weight is None:
-        raise TableError("the model was trained without --weight, so it cannot use one")
-    guessed = {role for role in schema.defaulted if getattr(declared, role) is None}
-    names = {r: getattr(declared, r) or getattr(schema, r) for r in (*_ID_ROLES, "weight")}
-    declared, features = replace(declared, **names), [e.column for e in schema.features]
-    optional: list = [] if declared.nodes is None else [declared.id, schema.label]
-    edges, nodes = _read(declared, [*optional, *features])
-    for role, table in zip(_ID_ROLES, (edges, edges, nodes), strict=True):
-        if role in guessed and not (table and names[role] and table.find(names[role], False)):
-            setattr(declared, role, None)  # What was guessed, and is gone, is guessed again.
-    if {"source", "target"} <= guessed and None in (declared.source, declared.target):
-        declared.source = declared.target = None
-    chosen = replace(_choose_columns(declared, edges, nodes), directed=schema.directed)
-    others = filter(None, [schema.label, *features])
-    if nodes is not None and chosen.id in (nodes.find(name, False) for name in others):
-        raise nodes.error(f"has no column {show(names['id'])} of ids; name it with --id")
-    return _build(replace(chosen, features=schema.features), edges, nodes)
+def apply_schema(opened: Opened, schema: Schema) -> TableGraph:
+    """Reads a graph, without labels, as an earlier one was read."""
+    linked = link(opened)
+    return _build(linked, schema, asked_examples(linked))
 
 
-def _read(declared: Declaration, node_columns: list[str | None]) -> tuple[Table, Table | None]:
-    if declared.nodes is None and (needed := next(filter(None, node_columns), None)):
-        raise TableError(f"column {show(needed)} needs a node table; pass one with --nodes")
-    node_hints = Hints(1, node_columns, declared.node_header, assume_header=bool(declared.header))
-    nodes = None if declared.nodes is None else read_table(declared.nodes, node_hints)
-    edge_hints = Hints(2, [declared.source, declared.target, declared.weight], declared.header)
-    return read_table(declared.edges, edge_hints), nodes
+def load(flags: Flags, seed: int = 0) -> TableGraph:
+    """The graph that training would get."""
+    return read_graph(opening.for_training(flags), flags, seed, None)
 
 
-def _choose_columns(declared: Declaration, edges: Table, nodes: Table | None) -> Schema:
-    weight = None if declared.weight is None else edges.require(declared.weight)
-    ends = choose_ends(edges, declared.source, declared.target, weight)
-    id = None if nodes is None else choose_id(nodes, declared.id, edges, ends)
-    defaulted = [role for role in _ID_ROLES if getattr(declared, role) is None]
-    return Schema(*ends, id, weight, None, defaulted, declared.directed)
+def _build(linked: Linked, schema: Schema, examples: Examples | None) -> TableGraph:
+    declaration, sources, nodes = linked.declaration, linked.sources, {}
+    plain = _is_plain(declaration, schema)
+    for name, numbering in linked.numberings.items():
+        if not (name in sources and sources[name].cut):
+            numbering.check_match(bool(schema.encodings.get(name)))
+        nodes[name] = _nodes(linked, name, schema, schema.declaration.timed and not plain)
+    roles, latest = _roles(linked) if plain and len(nodes) == 1 else None, linked.latest()
+    linked.numberings.clear()  # They hold on to the tables.
+    edges: dict[EdgeType, Edges] = {}
+    for name, spec in declaration.tables.items():
+        if spec.holds_edges:
+            source, target = spec.links.values()
+            both_ways = source == target and not spec.directed
+            both_ways &= plain or name != declaration.subject  # The trainer hides such reverses.
+            size = max(len(nodes[source].ids), len(nodes[target].ids))
+            edges[source, name, target] = _edges(linked, name, schema, size, both_ways)
+            continue
+        for (column, other), found in zip(spec.links.items(), linked.ends[name], strict=True):
+            rows = np.flatnonzero(found >= 0)
+            edges[name, column, other] = Edges(torch.from_numpy(np.stack([rows, found[rows]])))
+    if plain:
+        (((source, _, target), only),) = edges.items()
+        nodes = {name: nodes[name] for name in (source, target)}
+        data = plain_data(list(nodes.values()), only)
+    else:
+        data = typed_data(nodes, edges)
+    ids = {name: table.ids for name, table in nodes.items()}
+    notes = [note for source in sources.values() for note in source.table.notes]
+    names = {name: source.table.name for name, source in sources.items()}
+    return TableGraph(data, ids, examples, schema, notes, names, roles, latest)
 
 
-def _build(schema: Schema, edges: Table, nodes: Table | None) -> TableGraph:
-    weights = None if schema.weight is None else read_weights(edges, schema.weight)
-    ids, source, target, sides = number_nodes(edges, nodes, schema)
-    edges.columns.clear()
+def _is_plain(declaration: Declaration, schema: Schema) -> bool:
+    """Whether the graph is one edge list and its ends, with times only to split edges by."""
+    tables = declaration.tables
+    linking = [name for name, spec in tables.items() if spec.links]
+    if len(linking) > 1 or not tables[name := linking[0]].holds_edges or schema.encodings.get(name):
+        return False
+    ends = set(tables[name].links.values())
+    if len(tables) > len(ends) + 1 or any(tables[end].time for end in ends):
+        return False
+    return declaration.subject == name or (len(ends) == 1 and not schema.declaration.timed)
+
+
+def _nodes(linked: Linked, name: str, schema: Schema, timed: bool) -> Nodes:
+    ids, source = linked.ids(name), linked.sources.get(name)
+    if source is None:
+        return Nodes(ids)
+    if len(ids) > len(source.table):
+        source.table.note(
+            f"has no row for {len(ids) - len(source.table):,} ids in the edges, such as "
+            f"{show(ids[len(source.table)])}; they are nodes with every value missing"
+        )
+    x, dates = encode_table(source.table, schema.encodings.get(name, []), len(ids), timed)
+    return Nodes(ids, x, None if source.time is None else torch.from_numpy(source.time), dates)
+
+
+def _roles(linked: Linked) -> np.ndarray:
+    (numbering,) = linked.numberings.values()
+    roles = np.zeros(len(numbering.text), np.int8)
+    roles[numbering.reached[0]] = 1
+    roles[numbering.reached[1]] |= 2
+    return roles
+
+
+def _edges(linked: Linked, name: str, schema: Schema, size: int, both_ways: bool) -> Edges:
+    """Rows with times or features are events, and stay apart. Other repeated rows are merged."""
+    source = linked.sources[name]
+    table, ends = source.table, linked.ends[name]
+    weights = None if source.spec.weight is None else read_weights(table, source.spec.weight)
+    x = encode_table(table, schema.encodings.get(name, []), len(table), timed=False)[0]
+    if source.time is not None or x is not None:
+        events = Edges(
+            torch.from_numpy(np.stack(ends)).long(),
+            None if weights is None else torch.tensor(weights).float(),
+            None if source.time is None else torch.from_numpy(source.time),
+            None if x is None else x.to_dense(),
+        )
+        return events.both_ways() if both_ways else events
+    table.columns, table.lines = [], None
     pa.default_memory_pool().release_unused()
-    edge_index, weight, repeats = merge_edges(source, target, weights, len(ids), schema.directed)
-    data = Data(edge_index=edge_index, edge_weight=weight, num_nodes=len(ids))
+    edge_index, weight, repeats = merge_edges(ends[0], ends[1], weights, size, not both_ways)
     if repeats:
         summed = "" if weights is None else ", and their weights added"
-        edges.note(f"{repeats:,} repeated rows were merged{summed}")
-    if nodes is None:
-        return TableGraph(data, ids, sides, schema, edges.notes, edges.name, None)
-    if len(ids) > len(nodes):
-        nodes.note(
-            f"has no row for {len(ids) - len(nodes):,} ids in the edges, such as "
-            f"{show(ids[len(nodes)])}; they are nodes with every value missing"
-        )
-    if schema.features:
-        data.x = encode_features(nodes, schema.features, len(ids))
-    return TableGraph(data, ids, sides, schema, edges.notes + nodes.notes, edges.name, nodes.name)
+        table.note(f"{repeats:,} repeated rows were merged{summed}")
+    return Edges(edge_index, weight)

@@ -1,49 +1,55 @@
 """What is learnt from a graph's tables, for use on others. It is saved with the model."""
 
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
-from types import UnionType
-from typing import Any, Self, get_args, get_origin
+from dataclasses import dataclass, field
+from typing import Any, Self
 
+from pyg_sage.tables.columns import encodings
 from pyg_sage.tables.columns.encodings import Encoding
+from pyg_sage.tables.declaring.declaration import Declaration, TableSpec, TargetSpec
+from pyg_sage.tables.declaring.shorthand import EDGES, NODES
 
 
 @dataclass
 class Schema:
-    """A graph's column choices and encodings, which turn other tables into the same features."""
+    """A graph's declaration and encodings, which turn other tables into the same features."""
 
-    source: str
-    target: str
-    id: str | None
-    weight: str | None
-    label: str | None
-    defaulted: list[str]  #: Which of the first three were guessed, and may be so again.
-    directed: bool
-    two_sided: bool = False  #: Whether no id was both a source and a target.
-    classes: list[str] = field(default_factory=list)
-    features: list[Encoding] = field(default_factory=list)  #: In their order in `x`.
+    declaration: Declaration  #: Without its files.
+    guessed: list[str]  #: Which of the flags source, target and id were left to a guess.
+    #: Whether, of edges within one table of nodes, no id was both a source and a target.
+    apart: bool = False
+    classes: list[str] = field(default_factory=list)  #: Empty unless the label is a class.
+    encodings: dict[str, list[Encoding]] = field(default_factory=dict)  #: By table.
+
+    @property
+    def features(self) -> list[Encoding]:
+        """Every table's encodings."""
+        return [encoding for table in self.encodings.values() for encoding in table]
 
     def to_dict(self) -> dict[str, Any]:
-        features = [{"kind": type(e).__name__.lower(), **asdict(e)} for e in self.features]
-        return asdict(self) | {"features": features}
+        by_table = {n: list(map(encodings.to_dict, table)) for n, table in self.encodings.items()}
+        return vars(self) | {"declaration": self.declaration.to_dict(), "encodings": by_table}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        kinds = {kind.__name__.lower(): kind for kind in get_args(Encoding)}
-        features = [kinds[item.pop("kind")](**item) for item in map(dict, saved["features"])]
-        given = {name: value for name, value in saved.items() if name != "version"}  # Of format 1.
-        return replace(cls(**given), features=features)
+        if "declaration" in saved:
+            parts = saved | {"declaration": Declaration.from_dict(saved["declaration"])}
+        else:
+            parts = _from_format_1(saved)
+        by_table = {n: list(map(encodings.from_dict, t)) for n, t in parts["encodings"].items()}
+        return cls(**parts | {"encodings": by_table})
 
 
-def has_type(value: Any, kind: Any) -> bool:
-    """Whether a value fits an annotation, down to a dataclass's fields and a list's items."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return any(has_type(value, part) for part in parts)
-    if kind is bool:  # A flag that was given as 1 was saved so.
-        return value in (0, 1)
-    if not isinstance(value, origin or kind):
-        return False
-    if is_dataclass(value):
-        return all(has_type(getattr(value, entry.name), entry.type) for entry in fields(value))
-    items = value.values() if origin is dict else value
-    return origin is None or all(has_type(item, parts[-1]) for item in items)
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """It knew one edge list and one node table."""
+    links = dict.fromkeys([saved["source"], saved["target"]], NODES)
+    if len(links) != 2 or not all(isinstance(column, str) for column in links):
+        raise ValueError("the description of its columns is damaged")
+    edges = TableSpec(links=links, weight=saved["weight"], directed=saved["directed"], features=[])
+    target = TargetSpec(table=EDGES if saved["label"] is None else NODES, label=saved["label"])
+    return {
+        "declaration": Declaration({NODES: TableSpec(key=saved["id"]), EDGES: edges}, target),
+        "guessed": saved["defaulted"],
+        "apart": saved["two_sided"],
+        "classes": saved["classes"],
+        "encodings": {NODES: saved["features"]},
+    }

@@ -20,6 +20,10 @@ EDGES = pd.DataFrame({"s": [1, 2], "t": [2, 3], "w": [1.0, 2.0]})
 NODES = pd.DataFrame({"id": [3, 1, 2], "size": [1.5, 2, 4], "kind": ["b", None, "a"]})
 
 
+def table(graph, name):
+    return graph.schema.declaration.tables[name]
+
+
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(*[st.integers(0, 11)] * 2, st.integers(0, 5)), min_size=1), st.booleans())
 def test_edges_match_a_dictionary(rows, directed):
@@ -77,7 +81,7 @@ def test_spellings_of_a_class_are_one_class():
 
 
 def test_a_column_called_id_stands_in_for_an_unfit_first_one():
-    assert read_graph(EDGES, NODES[["kind", "size", "id"]]).schema.id == "id"
+    assert table(read_graph(EDGES, NODES[["kind", "size", "id"]]), "nodes").key == "id"
 
 
 def test_a_table_of_labels_may_list_few_nodes():
@@ -91,22 +95,25 @@ def test_a_table_of_labels_may_list_few_nodes():
     [
         (EDGES, None, {"source": "x"}, "edge table: has no column 'x'; its columns are 's', 't'"),
         (EDGES, None, {"source": "s", "target": "S"}, "both source and target"),
-        (EDGES, None, {"label": "kind"}, "--nodes"),
-        (EDGES.assign(w=[1, -2]), None, {"weight": "w"}, "'w' has a negative weight, '-2'"),
-        (EDGES.assign(w=[1, None]), None, {"weight": "w"}, "missing weight.*row 2"),
+        (EDGES, None, {"label": "kind"}, "pass one with nodes"),
+        (
+            EDGES.assign(w=[1, -2]),
+            None,
+            {"weight": "w"},
+            "row 2 has a negative weight in column 'w'",
+        ),
+        (EDGES.assign(w=[1, None]), None, {"weight": "w"}, "row 2 has a missing weight"),
         (EDGES.assign(w=[1, 1e99]), None, {"weight": "w"}, "too large"),
         (EDGES.assign(w=0), None, {"weight": "w"}, "only weights of 0"),
         (EDGES.assign(w=["1", "x"]), None, {"weight": "w"}, "'x', which is not a number"),
-        (EDGES.set_axis(["userId", "movieId", "w"], axis=1), None, {}, "share ids, such as '2'"),
         (EDGES.set_axis(["order_id", "user_id", "item_id"], axis=1), None, {}, "three columns"),
         (EDGES.assign(s=["1.23457E+15", "2"]), None, {}, "'s' has '1.23457E.15'.*lost id"),
         (EDGES, NODES.assign(id=["03", "1", "2"]), {}, "the id '3'.*spells '03'"),
         (EDGES.assign(s=[1.5, 2]), None, {}, "'s' has '1.5'"),
-        (EDGES, NODES.assign(id=[1, 2, 1]), {}, "duplicate ids, such as '1' in rows 1 and 3"),
-        (EDGES + 10, NODES, {}, "100% of the ids match no node, such as '12'"),
+        (EDGES, NODES.assign(id=[1, 2, 1]), {}, "duplicate ids, such as '1' in row 1 and row 3"),
+        (EDGES + 10, NODES, {}, "100% of the ids match no node, such as '13'"),
         (EDGES, NODES.assign(kind="a"), {"label": "kind"}, "only one class, 'a'"),
         (EDGES, NODES.assign(kind=None), {"label": "kind"}, "'kind' is empty"),
-        (EDGES, NODES, {"label": "size"}, "looks continuous.*'1.5'"),
         (EDGES, NODES, {"label": "id"}, "both id and label"),
         (EDGES, NODES, {"label": "kind", "features": ["kind"]}, "is the label"),
         (EDGES, NODES.set_axis(["id", "a", "a"], axis=1), {}, "2 columns called 'a'"),
@@ -150,7 +157,7 @@ def test_a_saved_schema_keeps_its_meaning(save):
 def test_a_schema_refuses_what_it_cannot_serve():
     schema = read_graph(EDGES, NODES, label="kind", source="s").schema
     for edges, nodes, message in [
-        (EDGES, None, "--nodes"),
+        (EDGES, None, "pass nodes"),
         (EDGES, NODES[["id"]], "no column 'size'"),
         (EDGES, NODES.assign(size="big"), "'size' has 'big'"),
         (EDGES[["t", "w"]], NODES, "no column 's'"),
@@ -188,14 +195,19 @@ def test_a_row_of_totals_is_no_node():
         ("date,From_ID,To_ID,x", {}, "From_ID,To_ID"),
         ("id,source,b,x", {"target": "b"}, "source,b"),
         ("edge_id,a,b,x", {}, "a,b"),
+        ("~id,~from,~to,x", {}, "~from,~to"),
+        ("id,from_account,to_account,x", {}, "from_account,to_account"),
+        ("id,x,:START_ID,:END_ID", {}, ":START_ID,:END_ID"),
+        ("txn,sender,receiver,x", {}, "sender,receiver"),
+        ("a,b,from_date,to_date", {}, "a,b"),
+        ("a,b,start,end", {}, "a,b"),
         ("row,col,value,x", {}, "row,col"),
         ("person,employer,from,to", {}, "person,employer"),
     ],
 )
 def test_the_ends_are_found(names, options, ends):
     edges = pd.DataFrame([[1, 2, 3, 4], [5, 6, 7, 8]], columns=names.split(","))
-    schema = read_graph(edges, **options).schema
-    assert f"{schema.source},{schema.target}" == ends
+    assert ",".join(table(read_graph(edges, **options), "edges").links) == ends
 
 
 @pytest.mark.parametrize(
@@ -219,7 +231,7 @@ def test_parquet_keeps_a_frames_index_in_front(save, links, index):
     edges = save(EDGES.groupby(["s", "t"]).sum().to_parquet(), "e.parquet")
     graph = read_graph(edges, nodes, directed=True)
     assert list(map(int, graph.ids.to_pylist())) == [1, 2, 3] and graph.data.x.size(1) == 1
-    assert (graph.schema.source, graph.schema.target) == ("s", "t")
+    assert list(table(graph, "edges").links) == ["s", "t"]
 
 
 @pytest.mark.skipif(not hasattr(pa, "uuid"), reason="needs Arrow's UUID type")

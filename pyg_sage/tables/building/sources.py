@@ -1,0 +1,149 @@
+"""Reads a declaration's tables, dates their rows, and drops those that are bad or too late."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pyg_sage.tables import values
+from pyg_sage.tables.building.edges import check_weights
+from pyg_sage.tables.columns.dates import read_times
+from pyg_sage.tables.declaring.declaration import Declaration, FileSpec, TableSpec
+from pyg_sage.tables.errors import OptionError, TableError, show
+from pyg_sage.tables.io.layout import Hints
+from pyg_sage.tables.io.reading import read_table
+from pyg_sage.tables.io.table import Table
+
+ROWS = "[target]"  #: What the target's own file is called among the sources. No table can be.
+
+
+@dataclass
+class Source:
+    """A table that has been read. Its `spec` spells each column as the table does."""
+
+    spec: TableSpec
+    table: Table
+    time: np.ndarray | None = None  #: int64, one a row.
+    cut: bool = False  #: Whether rows were dropped for being too late.
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.table = self.table.take(rows)
+        self.time = None if self.time is None else self.time[rows]
+        if not len(self.table):
+            raise self.table.error("has no rows left; " + "; ".join(self.table.notes[-1:]))
+
+
+def read_sources(declaration: Declaration, tables: dict[str, Table]) -> dict[str, Source]:
+    """Every table that has a file, and the target's. Some may be among `tables` already."""
+    specs = {name: spec for name, spec in declaration.tables.items() if spec.file is not None}
+    if declaration.target.file is not None:
+        specs[ROWS] = _as_table(declaration)
+    sources = {}
+    for name, spec in specs.items():
+        table = tables.pop(name) if name in tables else _read(name, spec, declaration.skip_bad_rows)
+        if name == ROWS and "" in spec.links:
+            spec = replace(spec, links={table.names[0]: spec.links[""]})
+        sources[name] = source = Source(_respelt(spec, table), table)
+        needed = source.spec.links if spec.holds_edges or name == ROWS else [source.spec.key]
+        table.require_values([*filter(None, needed)])
+        if source.spec.weight is not None:
+            check_weights(table, source.spec.weight)
+    target = declaration.target
+    if target.file is None and target.time:  # Its bad rows must go before any row is dated.
+        date_rows(sources[declaration.subject], sources, target)
+    for source in sources.values():
+        if source.spec.time:
+            source.time = date_rows(source, sources, source.spec)
+    if declaration.until is not None:
+        _drop_late_rows(sources, declaration.until)
+    return sources
+
+
+def _as_table(declaration: Declaration) -> TableSpec:
+    """The target's file is a table that links to the nodes whose labels it holds."""
+    target, subject = declaration.target, declaration.tables[declaration.subject]
+    links = {target.key or subject.key or "": declaration.subject}
+    shared = {name: value for name, value in vars(target).items() if hasattr(subject, name)}
+    return TableSpec(
+        **shared | {"key": None}, links=subject.links if subject.holds_edges else links
+    )
+
+
+def _read(name: str, spec: TableSpec, skip_bad_rows: bool) -> Table:
+    hints = Hints(
+        0,
+        [spec.key, *spec.links, *spec.time],
+        spec.header,
+        delimiter=spec.delimiter,
+        encoding=spec.encoding,
+        skip_bad_rows=skip_bad_rows,
+        header_option="header",
+        name="the rows" if name == ROWS else f"the table {name}",
+    )
+    return read_table(spec.file, hints)
+
+
+def _respelt(spec: TableSpec, table: Table) -> TableSpec:
+    links = {table.require(column): other for column, other in spec.links.items()}
+    if len(links) < len(spec.links):
+        raise table.error("has one column for two of its links")
+    key, weight = (None if c is None else table.require(c) for c in (spec.key, spec.weight))
+    return replace(spec, key=key, links=links, weight=weight)
+
+
+def date_rows(source: Source, sources: dict[str, Source], spec: FileSpec) -> np.ndarray:
+    """Each row's time, by the columns and the shift of `spec`. A row without one is a bad row."""
+    table = source.table
+
+    def column(name: str) -> tuple[pa.Array, str | None]:
+        """Its values and its declared type."""
+        link, _, other = name.partition(".")
+        if table.find(name) or table.find(link) not in source.spec.links:
+            return table.column(name), (source.spec.types | spec.types).get(name)
+        linked = sources.get(source.spec.links[link := table.require(link)])
+        if linked is None or linked.spec.key is None:
+            raise table.error(f"takes its time from {show(name)}, but that table has no file")
+        with table.blame(link), linked.table.blame(linked.spec.key):
+            keys = values.as_text(linked.table.column(linked.spec.key))
+            rows = values.positions(values.as_text(table.column(link)), keys)
+        cells = linked.table.column(other).take(pa.array(rows, mask=rows < 0))
+        return cells, linked.spec.types.get(other)
+
+    name = spec.time[0]
+    if table.find(name):
+        table.require_values([table.require(name)], "time")
+    else:
+        table.refuse(
+            values.mask(_filled(column(name)[0]).is_null()), f"has no time in {show(name)}"
+        )
+    cells, kind = column(name)
+    if len(spec.time) > 1:
+        day, hour = values.as_text(cells), _filled(column(spec.time[1])[0])
+        cells = pc.coalesce(pc.binary_join_element_wise(day, hour, pa.scalar(" ", day.type)), day)
+    elif table.find(name):
+        return read_times(table, table.require(name), kind) + spec.shift_seconds
+    joined = Table(table.name, [name], [pa.chunked_array([cells])])
+    return read_times(joined, name, kind) + spec.shift_seconds
+
+
+def _filled(cells: pa.Array) -> pa.Array:
+    return values.without(values.as_text(cells), values.MISSING)
+
+
+def parse_time(text: str) -> int:
+    """One time, as a cell of a column of times would be read."""
+    try:
+        table = Table("until", ["time"], [pa.chunked_array([[text]], values.TEXT)])
+        return int(read_times(table, "time")[0])
+    except TableError:
+        raise OptionError(f"until must be a time such as 2024-12-31, not {show(text)}") from None
+
+
+def _drop_late_rows(sources: dict[str, Source], until: str) -> None:
+    last = parse_time(until)
+    for name, source in sources.items():
+        if name != ROWS and source.time is not None and (late := source.time > last).any():
+            source.table.note(f"dropped {late.sum():,} rows dated after {until}")
+            source.keep(~late)
+            source.cut = True

@@ -1,0 +1,116 @@
+"""Makes examples of the declaration's target: its rows, their times, labels and parts."""
+
+import numpy as np
+import pyarrow as pa
+
+from pyg_sage.tables.building.examples import Examples, labelled, read_parts, split
+from pyg_sage.tables.building.labels import read_labels
+from pyg_sage.tables.building.linking import Linked
+from pyg_sage.tables.building.schema import Schema
+from pyg_sage.tables.building.sources import ROWS, Source, date_rows
+from pyg_sage.tables.columns.features import Label
+from pyg_sage.tables.errors import option, show
+
+_TASK_OF_TYPE = {"number": "regression", "category": "classification", "boolean": "classification"}
+_EARLY_LINKS = 0.7  # The trainer holds out less than the rest.
+
+
+def asked_examples(linked: Linked) -> Examples | None:
+    """What a model predicts: the target's file, or else every row of the table that it learnt."""
+    target, subject = linked.declaration.target, linked.declaration.subject
+    if ROWS not in linked.sources and target.label is None:
+        return None
+    examples = _rows(linked)
+    if ROWS not in linked.sources and len(examples.nodes) == 1 and examples.time is None:
+        examples.nodes = [np.arange(linked.size(subject))]
+    return examples
+
+
+def _rows(linked: Linked) -> Examples:
+    """One example for each row of the table that has the labels."""
+    target, subject = linked.declaration.target, linked.declaration.subject
+    own = linked.sources.get(subject)
+    if own is not None and own.spec.holds_edges:
+        name = ROWS if ROWS in linked.sources else subject
+        return Examples(linked.ends[name], linked.sources[name].time, _stamp(linked.sources[name]))
+    if (rows := linked.sources.get(ROWS)) is not None:
+        nodes, time = linked.ends[ROWS][0], rows.time
+    else:
+        rows, nodes = own, np.arange(len(own.table) if own else 0)
+        time = date_rows(own, linked.sources, target) if own and target.time else None
+    if own is not None and own.time is not None and rows is not None:
+        time = own.time[nodes] if time is None else time
+        if (early := time < own.time[nodes]).any():
+            where = rows.table.where(int(early.argmax()))
+            raise rows.table.error(f"{where} asks about a node before that node's own time")
+    return Examples([nodes], time, _stamp(linked.sources[ROWS]) if rows is not own else None)
+
+
+def _stamp(source: Source) -> pa.Array | None:
+    name = source.table.find(source.spec.time[0]) if source.spec.time else None
+    return None if name is None else source.table.column(name)
+
+
+def labelled_examples(
+    linked: Linked, seed: int, earlier: Schema | None
+) -> tuple[list[str], Examples, Label | None]:
+    """The classes if there are any, the examples, and the label if it is a table's own column."""
+    declaration, examples = linked.declaration, _rows(linked)
+    target, on_edges = declaration.target, len(examples.nodes) == 2
+    source = linked.sources.get(ROWS) or linked.sources[declaration.subject]
+    table, label = source.table, source.table.require(target.label or "")
+    _check_role(source, label, "label")
+    task = target.task or _TASK_OF_TYPE.get(source.spec.types.get(label, ""))
+    if earlier is not None:
+        task = "classification" if earlier.classes else "regression"
+    classes, y = read_labels(table, label, task, on_edges, earlier.classes if earlier else None)
+    given, pairs = None, None
+    if target.split is not None:
+        _check_role(source, table.require(target.split), "split")
+        given = read_parts(table, table.require(target.split))
+    if on_edges:
+        first, second = declaration.ends
+        pairs = [examples.nodes[0], examples.nodes[1] + linked.size(first) * (first != second)]
+    elif examples.time is None:
+        _check_once(source, examples.nodes[0])
+    try:
+        examples.y, examples.part = y, split(y, given, examples.time, pairs, seed)
+    except ValueError as error:
+        raise table.error(str(error)) from None
+    if (unused := labelled(y) & (examples.part < 0)).any():
+        table.note(f"{unused.sum():,} labels are in no part of the split, and are not used")
+    if examples.time is None and declaration.timed and not on_edges:
+        table.note(
+            "the labels have no time, so each is learnt from the whole graph; to see only their "
+            f"past, date them with {option('node_time')} or the target's time"
+        )
+        examples.time = np.full(len(y), linked.latest())
+    return classes, examples, None if ROWS in linked.sources else Label(label, y)
+
+
+def _check_role(source: Source, column: str, role: str) -> None:
+    spec = source.spec
+    times = [source.table.find(name) for name in spec.time]
+    for other, columns in (
+        ("id", [spec.key, *spec.links]),
+        ("weight", [spec.weight]),
+        ("time", times),
+    ):
+        if column in columns:
+            raise source.table.error(f"column {show(column)} is both {other} and {role}")
+
+
+def _check_once(source: Source, nodes: np.ndarray) -> None:
+    if (counts := np.bincount(nodes)).max() > 1:
+        one, two = map(source.table.where, np.flatnonzero(nodes == counts.argmax())[:2])
+        raise source.table.error(f"{one} and {two} label the same node; give each row a time")
+
+
+def last_training_time(linked: Linked, examples: Examples | None) -> int | None:
+    """No statistic of a feature may come from a row that is dated later. None without times."""
+    if examples is None:
+        time = linked.sources[linked.declaration.subject].time
+        return None if time is None else int(np.quantile(time, _EARLY_LINKS, method="lower"))
+    if examples.time is None or not (examples.part == 0).any():
+        return None
+    return int(examples.time[examples.part == 0].max())

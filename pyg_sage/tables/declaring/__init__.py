@@ -1,0 +1,1 @@
+"""From flags, TOML or bare files to a declaration."""
