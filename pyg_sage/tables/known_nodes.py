@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_sage.graph import Graph
 from pyg_sage.graph.pair_keys import contains, distinct, hashes, pack
 from pyg_sage.tables.building.graph import TableGraph
-from pyg_sage.tables.errors import TableError, option, show
+from pyg_sage.tables.errors import TableError, option
 from pyg_sage.tables.values import TEXT, positions
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.model import Model
@@ -48,20 +48,12 @@ def rows_to_serve(
     """As `rows_by_id`, unless the ids may merely coincide."""
     rows, size = rows_by_id(graph, known), model.shape.num_nodes
     name = [*graph.names.values()][-1]
-    unseen = (rows < 0).nonzero()[:, 0].tolist()
-    if unseen and model.positions is not None:
-        example = pa.concat_arrays([ids.cast(TEXT) for ids in graph.ids.values()])[unseen[0]]
-        raise TableError(
-            f"{name}: the model cannot serve unseen nodes, such as {show(example)} "
-            f"({len(unseen):,} in all), as it knows nodes only by their place in its graph; train "
-            "again on this one, or with node features"
-        )
     edges = rows[graph.data.edge_index]
     edges = edges[:, (edges >= 0).all(0)]
     same_ids = same_ids or _has_grown_from(model, edges)
     if same_ids or fingerprint(Graph.from_edges(edges, size, size)) in model.shape.graphs:
-        if unseen:
-            graph.notes.append(f"{len(unseen):,} ids are new, and are served from their links")
+        if new := int((rows < 0).sum()):
+            graph.notes.append(f"{new:,} ids are new, and are served from their links")
         return rows
     other, flag = (
         f"{name}: is not the graph that the model was trained on",

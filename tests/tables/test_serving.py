@@ -52,8 +52,7 @@ def test_a_model_of_ids_refuses_other_graphs(graph, bare):
         tables.embed(bare, edges[200:])
     assert len(tables.embed(bare, edges[:4], same_ids=True, quiet=True)) <= 5
     grown = pd.concat([edges, pd.DataFrame({"source": ["000"], "target": ["7"]})])
-    with pytest.raises(TableError, match="cannot serve unseen nodes, such as '7'"):
-        tables.recommend(bare, grown, same_ids=True)
+    assert len(tables.recommend(bare, grown, only=["7"], top=3, quiet=True)) == 3
     with pytest.raises(TableError, match="without label"):
         tables.predict(bare, edges)
 
