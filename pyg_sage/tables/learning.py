@@ -29,6 +29,7 @@ from pyg_sage.training import (
     Report,
     Settings,
     defaults,
+    link_defaults,
     train_edges,
     train_links,
     train_nodes,
@@ -184,7 +185,7 @@ def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
             links = split_edges(data, fraction, fraction, seed, undirected=not directed)
     except ValueError as error:
         raise TableError(f"{graph.names[declaration.subject]}: {error}") from None
-    usual = defaults.for_links(compress(links.data))
+    usual = link_defaults.for_links(compress(links.data))
     refit = data if any(settings.id_embeddings for settings in usual) else False
     if keywords["settings"]:
         keywords["settings"] = _changed(usual, keywords["settings"])

@@ -12,7 +12,7 @@ from pyg_sage.datasets.splits import checked_times
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.graph.arrays import as_dates
 from pyg_sage.graph.transforms import among, only_edges
-from pyg_sage.training import defaults
+from pyg_sage.training import link_defaults
 from pyg_sage.training.baselines.edges import edge_baselines
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import compress
@@ -98,7 +98,7 @@ class EdgeProblem(Problem):
         return replace(super().shape(settings), on_pairs=True, num_summaries=width)
 
     def default_settings(self, metric: Metric) -> list[Settings]:
-        return defaults.for_edges(self.graph, self.labels)
+        return link_defaults.for_edges(self.graph, self.labels)
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
         y = self.labels.y[self.labels.train]

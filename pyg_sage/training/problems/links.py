@@ -14,7 +14,7 @@ from pyg_sage.datasets.splits import split_edges
 from pyg_sage.graph import CompressedData, Graph, check_ids
 from pyg_sage.graph.sides import across, evident_side
 from pyg_sage.graph.transforms import among, as_edges, with_pairs
-from pyg_sage.training import defaults
+from pyg_sage.training import link_defaults
 from pyg_sage.training.baselines.links import link_baselines
 from pyg_sage.training.metrics import LINK_METRICS, Metric, link_metric
 from pyg_sage.training.model.graphs import checksum, compress, fingerprint
@@ -109,7 +109,7 @@ class LinkProblem(Problem):
         return Shape.of(settings, self.graph, self._fingerprints(), None)
 
     def default_settings(self, metric: Metric) -> list[Settings]:
-        return defaults.for_links(self.graph)
+        return link_defaults.for_links(self.graph)
 
     def metrics(self, metric: str | Metric | None) -> tuple[Metric, ...]:
         parts, side = (self.links.valid, self.links.test), self.graph.get("side")
