@@ -3,6 +3,7 @@
 import ast
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -113,16 +114,19 @@ def as_ids(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[str]]:
         return pc.if_else(pc.is_nan(column), None, column), []
     if not is_text(column):
         return column, []
-    suspect = pc.is_in(column, pa.array(NULLS + _NULL_WORDS, column.type))
-    if not pc.any(suspect).as_py():
+    markers = NULLS + _NULL_WORDS
+    short = pc.less_equal(pc.binary_length(column), max(map(len, markers)))
+    words = column.filter(pc.and_not(short, pc.ascii_is_decimal(column)))  # Few, to hash quickly.
+    if not len(words := words.filter(pc.is_in(words, pa.array(markers, column.type)))):
         return column, []
+    suspect = pc.is_in(column, words.unique())
     counts = column.filter(pc.invert(suspect)).drop_null().value_counts()
-    numbered = len(counts) >= 5 and matches(counts.field("values"), r"\d").all()
+    numbered = matches(counts.field("values"), r"\d" if len(counts) >= 5 else r"^\d+$").all()
     commonest = pc.max(counts.field("counts")).as_py() or 1
-    found = {e["values"]: e["counts"] for e in column.filter(suspect).value_counts().to_pylist()}
+    found = {e["values"]: e["counts"] for e in words.value_counts().to_pylist()}
     kept = [word for word in _NULL_WORDS if 0 < found.get(word, 0) <= commonest and not numbered]
-    markers = pa.array([marker for marker in found if marker not in kept], column.type)
-    return blank(column, mask(pc.is_in(column, markers))), kept
+    missing = pa.array([marker for marker in found if marker not in kept], column.type)
+    return blank(column, mask(pc.is_in(column, missing))), kept
 
 
 def without_nulls(text: pa.Array) -> pa.Array:
@@ -132,12 +136,26 @@ def without_nulls(text: pa.Array) -> pa.Array:
 
 def as_names(column: pa.Array) -> pa.Array:
     """The values as names of categories: trimmed, composed text in which `1.0` is `1`."""
-    text = as_text(pc.utf8_trim_whitespace(as_text(column)))
+    encoded = as_text(column).dictionary_encode()
+    text = pc.utf8_trim_whitespace(encoded.dictionary)
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        distinct = text.dictionary_encode()
-        composed = [unicodedata.normalize("NFC", name) for name in distinct.dictionary.to_pylist()]
-        text = pa.array(composed, TEXT).take(distinct.indices)
-    return pc.replace_substring_regex(text, r"^(-?\d+)\.0{1,2}$", r"\1")
+        text = pa.array([unicodedata.normalize("NFC", name) for name in text.to_pylist()], TEXT)
+    text = pc.replace_substring_regex(as_text(text), r"^(-?\d+)\.0{1,2}$", r"\1")
+    return text.take(encoded.indices)
+
+
+def read_distinct(
+    column: pa.Array, read: Callable[[pa.Array], tuple[np.ndarray, str | None]]
+) -> tuple[np.ndarray, str | None]:
+    """What `read` makes of a column, numbers and their format, from each distinct value once."""
+    encoded = column.dictionary_encode()
+    codes = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
+    try:
+        numbers, format = read(encoded.dictionary)
+    except ColumnError as error:
+        row = None if error.row is None else int((codes == error.row).argmax())
+        raise ColumnError(str(error), row) from None
+    return np.append(numbers, np.nan)[codes], format
 
 
 def vocabulary(names: pa.Array, limit: int) -> list[str]:
@@ -159,6 +177,8 @@ def look_up(names: pa.Array, known: list[str]) -> np.ndarray:
 
 def _number_text(column: pa.Array) -> pa.Array:
     text = pc.replace_substring(pc.utf8_lower(without(as_names(column), MISSING)), "−", "-")
+    if matches(text, "[０-９]").any():  # Full-width digits.
+        text = pc.utf8_normalize(text, "NFKC")
     return pc.replace_substring_regex(text, _OWED, r"-\1\2")
 
 
@@ -181,6 +201,12 @@ def read_numbers(
     if not dotted and not pa.types.is_temporal(column.type):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), None
+    return read_distinct(as_text(column), lambda cells: _read_spelled(cells, semicolons, mark))
+
+
+def _read_spelled(
+    column: pa.Array, semicolons: bool, mark: str | None
+) -> tuple[np.ndarray, str | None]:
     spelled = _number_text(column)
     text = pc.replace_substring_regex(spelled, _DECORATION, "")
     empty = mask(text.is_null())
@@ -217,6 +243,15 @@ def as_flags(column: pa.Array, semicolons: bool = False) -> np.ndarray:
     return as_numbers(column, semicolons)
 
 
+def as_truths(column: pa.Array) -> np.ndarray:
+    """Like `as_flags`, but any number other than 0 and 1 is an error too."""
+    text = without(pc.utf8_lower(as_names(column)), MISSING)
+    known = positions(text, [*TRUTHS, "0", "1"]) >= 0
+    if (other := mask(text.is_valid()) & ~known).any():
+        raise wrong_value(column, other, "true or false, yes or no, or 1 or 0")
+    return as_flags(column)
+
+
 def as_lists(column: pa.Array, separator: str | None) -> tuple[np.ndarray, pa.Array]:
     """Each item's row, and the items, of lists or of text in brackets or with a `separator`."""
     if not is_list(column):
@@ -250,7 +285,7 @@ def as_matrix(column: pa.Array, separator: str | None, width: int | None = None)
         raise ColumnError(fault, int(wrong.argmax()))
     matrix = np.full((len(column), width), np.nan)
     try:
-        matrix[lengths > 0] = as_flags(items).reshape(-1, width)
+        matrix[lengths > 0] = as_flags(items).reshape(np.count_nonzero(lengths), width)
     except ColumnError as error:
         raise ColumnError(str(error), None if error.row is None else int(rows[error.row])) from None
     return matrix

@@ -1,6 +1,7 @@
 """Reads a column of dates or times as seconds since 1970, in UTC where no offset is given."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -40,10 +41,12 @@ def read_times(table: Table, name: str, declared: str | None = None) -> np.ndarr
         if (huge := abs(seconds) >= 2**53).any():
             raise values.wrong_value(column, huge, "a time in seconds")
         # Unix times lose their fractions of a second, but small steps would lose their order.
-        if used == "s" and abs(seconds).max() < 1e8 and (split := seconds % 1 != 0).any():
+        steps = used == "s" and abs(seconds).max() < 1e8
+        if steps and (split := seconds % 1 != 0).any():
             raise values.wrong_value(column, split, "a date, a Unix time or a whole number")
-    if used == "year" and format is None:
-        table.note(f"took the numbers in column {show(name)} for years")
+    if declared in (None, "date") and (steps or used == "year"):
+        meaning = "steps, not dates" if steps else "years"
+        table.note(f"took the numbers in column {show(name)} for {meaning}")
     return np.floor(seconds + 1e-6).astype(np.int64)  # Float64 may put nanoseconds just short.
 
 
@@ -53,15 +56,11 @@ def read_dates(column: pa.Array, name: str, format: str | None) -> tuple[np.ndar
         stamps = column if pa.types.is_timestamp(column.type) else column.cast(pa.timestamp("ms"))
         return values.as_numbers(stamps.cast(pa.int64())) / _PER_SECOND[stamps.type.unit], format
     numeric = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    encoded = (column if numeric else values.as_text(column)).dictionary_encode()
-    distinct = encoded.dictionary  # Dates repeat, and parsing them is slow.
-    codes = encoded.indices.fill_null(len(distinct)).to_numpy()
-    try:
-        seconds, format = _from_distinct(distinct, name, format)
-    except ColumnError as error:
-        row = None if error.row is None else int((codes == error.row).argmax())
-        raise ColumnError(str(error), row) from None
-    return np.append(seconds, np.nan)[codes], format
+    cells = column if numeric else values.as_text(column)
+    if not numeric and "%" not in (format or "") and values.matches(cells[:100], _YEAR_FIRST).any():
+        with suppress(pa.ArrowInvalid):  # Arrow reads the commonest form far faster.
+            return read_dates(cells.cast(pa.timestamp("us")), name, format)
+    return values.read_distinct(cells, lambda distinct: _from_distinct(distinct, name, format))
 
 
 def _from_distinct(cells: pa.Array, name: str, format: str | None) -> tuple[np.ndarray, str | None]:

@@ -75,9 +75,12 @@ class Boolean:
 
     column: str
     flag_missing: bool
+    strict: bool = False  #: Whether any other value is an error, as the type was declared.
 
     def encode(self, cells: pa.Array, table: Table) -> Features:
-        if values.is_text(cells):
+        if self.strict:
+            cells = pa.array(values.as_truths(cells))
+        elif values.is_text(cells):
             known = (*values.TRUTHS, *values.MISSING)
             other = values.matches(values.without(pc.utf8_trim_whitespace(cells), known), r"^\D*$")
             _note_unknown(table, self.column, cells.filter(other))

@@ -41,7 +41,7 @@ def fit_declared(table: Table, name: str, kind: str, format: str | None) -> Enco
     if kind == "number":
         return fit_number(name, *values.read_numbers(column, table.semicolons))
     if kind == "boolean":
-        return fit_boolean(name, _strict_flags(column))
+        return fit_boolean(name, values.as_truths(column), strict=True)
     if kind == "category":
         return fit_category(name, column)
     if kind == "date":
@@ -58,8 +58,8 @@ def fit_number(name: str, numbers: np.ndarray, mark: str | None = None) -> Numbe
     return Number(name, float(mean[0]), scale, len(finite) < len(numbers), mark, outliers)
 
 
-def fit_boolean(name: str, flags: np.ndarray) -> Boolean:
-    return Boolean(name, len(_varying(flags)) < len(flags))
+def fit_boolean(name: str, flags: np.ndarray, strict: bool = False) -> Boolean:
+    return Boolean(name, len(_varying(flags)) < len(flags), strict)
 
 
 def fit_date(name: str, column: pa.Array, format: str | None = None) -> Date:
@@ -102,14 +102,6 @@ def fit_sentence(name: str, model: str) -> Sentence:
     return Sentence(name, model, embed_text(pa.array([], values.TEXT), model).shape[1])
 
 
-def _strict_flags(column: pa.Array) -> np.ndarray:
-    text = values.without(pc.utf8_lower(values.as_names(column)), values.MISSING)
-    known = values.positions(text, [*values.TRUTHS, "0", "1"]) >= 0
-    if (other := values.mask(text.is_valid()) & ~known).any():
-        raise values.wrong_value(column, other, "true or false, yes or no, or 1 or 0")
-    return values.as_flags(column)
-
-
 def _separator(column: pa.Array) -> str | None:
     """What parts the items of lists that are text without brackets."""
     if values.is_list(column):
@@ -130,15 +122,22 @@ def _varying(numbers: np.ndarray) -> np.ndarray:
     return finite
 
 
+def _medians(matrix: np.ndarray, default: float) -> np.ndarray:
+    """Each column's, without its NaN. NumPy's `nanmedian` is slow on a few rows."""
+    counts, columns = (~np.isnan(matrix)).sum(0), np.arange(matrix.shape[1])
+    middle = np.sort(matrix, 0)[[(counts - 1) // 2, counts // 2], columns]
+    return np.where(counts > 0, (middle / 2).sum(0), default)
+
+
 def _moments(matrix: np.ndarray) -> tuple[np.ndarray, float, bool]:
     """Each column's mean and the common standard deviation, and whether outliers were left out."""
     finite = np.isfinite(matrix)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(finite.any(1)))[:SAMPLE]
-    sample = np.ma.masked_invalid(matrix[rows])
+    sample = np.where(finite[rows], matrix[rows], np.nan)
     with np.errstate(all="ignore"):
-        median = np.ma.median(sample, 0).filled(0)
+        median = _medians(sample, 0)
         # Values at the median do not count, or a mostly zero column would have no scale.
-        typical = np.ma.median(np.ma.masked_equal(abs(sample - median), 0), 0).filled(np.inf)
+        typical = _medians(np.where(sample == median, np.nan, abs(sample - median)), np.inf)
         reach = _OUTLIER_DEVIATIONS * typical if len(rows) > FEW else np.inf
         kept = finite & (median - reach <= matrix) & (matrix <= median + reach)
     scaled = np.where(kept, matrix, 0)

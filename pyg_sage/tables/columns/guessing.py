@@ -79,6 +79,8 @@ class _Guesser:
         filled = values.without_nulls(values.as_text(column)).drop_null()
         sample = filled.take(np.arange(0, len(filled), max(len(filled) // SAMPLE, 1)))
         try:
+            if len(column) > SAMPLE:  # Most text fails here already, and far sooner.
+                values.read_numbers(column[:SAMPLE], self.table.semicolons)
             numbers, mark = values.read_numbers(column, self.table.semicolons)
         except ColumnError as error:
             return self.text(sample, error)
@@ -116,22 +118,25 @@ class _Guesser:
         raise Unusable(f"holds dates, such as {example}; to use them, pass {self.declare('date')}")
 
     def text(self, sample: pa.Array, not_numbers: ColumnError) -> Encoding:
-        text = values.without(pc.utf8_trim_whitespace(values.as_text(self.column)), values.MISSING)
-        text = text.drop_null()
-        words = pc.utf8_lower(text.unique())
+        trimmed = values.without(pc.utf8_trim_whitespace(sample), values.MISSING).drop_null()
+        if look_like_dates(trimmed):
+            return self.dates()
+        counts = pc.utf8_trim_whitespace(values.as_text(self.column)).value_counts()
+        text = values.without(counts.field("values"), values.MISSING)
+        text, counts = text.drop_null(), counts.field("counts").filter(text.is_valid()).to_numpy()
+        words = pc.utf8_lower(text)
         if (values.positions(words, [*values.TRUTHS, "0", "1"]) >= 0).all():
             return fitting.fit_boolean(self.name, values.as_flags(self.column))
         square = values.matches(text, r"^\[.*\]$")
-        if square.mean() > 0.5 or values.matches(text, values.BRACKETED).all():
+        if counts[square].sum() > counts.sum() / 2 or values.matches(text, values.BRACKETED).all():
             return self.lists(None)
         numeric = values.numeric_fraction(sample.unique())
-        if numeric == 1 or (numeric >= 0.8 and len(words) >= 10):
+        near_unique = _near_unique(len(words), counts.sum())
+        mostly = (numeric >= 0.8 and len(words) >= 10) or (numeric >= 0.75 and near_unique)
+        if numeric == 1 or mostly:
             if _CODE_NAME.fullmatch(self.words):  # As 10001 beside 10001-1234.
                 return self.category()
             raise not_numbers
-        if look_like_dates(values.without(sample, values.MISSING).drop_null()):
-            return self.dates()
-        near_unique = _near_unique(len(words), len(text))
         for separator in "|;, ":
             if values.matches(sample, f"[{separator}]").mean() < 0.1:
                 continue

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.columns.fitting import Unusable
+from pyg_sage.tables.columns.fitting import FEW, Unusable
 from pyg_sage.tables.errors import ColumnError, option, show
 from pyg_sage.tables.io.table import Table
 
@@ -32,7 +32,8 @@ def check_leak(table: Table, name: str, label: Label) -> None:
     """
     column, amounts = table.column(name), label.y.dtype.kind == "f"
     labelled = ~np.isnan(label.y) if amounts else label.y >= 0
-    absent = _absent_with_label(column, labelled)
+    filled = _filled(column)
+    absent = _absent_with_label(filled, labelled)
     named = _named_after(name, label.column)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(labelled))[:_SAMPLE]
     if len(rows) < 3 or (pa.types.is_nested(column.type) and not (absent or named)):
@@ -40,6 +41,8 @@ def check_leak(table: Table, name: str, label: Label) -> None:
     (x, x_amounts), y = _ranks(column.take(rows), table.semicolons), label.y[rows]
     y = np.unique(y, return_inverse=True)[1]
     tells = _dependence(x, y, amounts)
+    if max(FEW, len(rows) / 3) <= (known := filled[rows]).sum() < len(rows):
+        tells = max(tells, _dependence(x[known], y[known], amounts))
     if (absent or named) and max(tells, _dependence(y, x, x_amounts)) >= _MOSTLY:
         why = "is empty where the label is" if absent else "is named after it"
         raise Unusable(f"restates the label, and {why}; to use it, name it in {option('features')}")
@@ -51,15 +54,17 @@ def check_leak(table: Table, name: str, label: Label) -> None:
         )
 
 
-def _absent_with_label(column: pa.Array, labelled: np.ndarray) -> bool:
-    """Whether the column is filled ten times as often in rows with a label as in the others."""
+def _filled(column: pa.Array) -> np.ndarray:
+    if values.is_list(column):
+        return pc.list_value_length(column).fill_null(0).to_numpy() > 0
+    column = values.without(column, values.MISSING) if values.is_text(column) else column
+    return ~values.mask(column.is_null(nan_is_null=True))
+
+
+def _absent_with_label(filled: np.ndarray, labelled: np.ndarray) -> bool:
+    """Whether a column is filled ten times as often in rows with a label as in the others."""
     if labelled.all() or not labelled.any():
         return False
-    if values.is_list(column):
-        filled = pc.list_value_length(column).fill_null(0).to_numpy() > 0
-    else:
-        column = values.without(column, values.MISSING) if values.is_text(column) else column
-        filled = ~values.mask(column.is_null(nan_is_null=True))
     return bool(filled[~labelled].mean() < filled[labelled].mean() / 10)
 
 

@@ -77,7 +77,10 @@ def find_layout(name: str, lines: list[str], hints: Hints) -> Layout:
     if lines and lines[0].startswith("%%MatrixMarket"):
         raise TableError(f"{name}: is a Matrix Market file; remove its first line and its sizes")
     if not hints.num_ids:  # Where the user names no column, the names are shown before any use.
-        hints = hints._replace(num_ids=1, assume_header=not any(hints.wanted))
+        keyword = hints.header_option or "header"
+        hints = hints._replace(
+            num_ids=1, assume_header=not any(hints.wanted), header_option=keyword
+        )
     filled = [line for line in lines if line.strip()]
     plain = [line for line in filled if not line.lstrip().startswith(_COMMENT_MARKS)]
     if hints.delimiter is None:

@@ -86,7 +86,10 @@ def _check_decoded(name: str, block: str, line: int, encoding: str) -> None:
     suspect = "\0" in block or not block.isascii()
     if suspect and (bad := re.search("[\0\udc80-\udcff]", block)):
         line += block.count("\n", 0, bad.start())
-        example = option("encoding", "utf-16" if "\0" in block[:100] else "cp1252")
+        wide = block.count("\0", 0, 100) > len(block[:100]) / 4
+        if bad[0] == "\0" and not wide:
+            raise TableError(f"{name}: line {line:,} has a NUL character; remove it")
+        example = option("encoding", "utf-16" if wide else "cp1252")
         raise TableError(
             f"{name}: line {line:,} is not {encoding.upper()} text; pass the file's encoding, "
             f"as in {example}"

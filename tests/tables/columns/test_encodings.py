@@ -33,6 +33,7 @@ def z(numbers):
         ["$1,234.50", "-2", " .25 "],
         ["1,234.50", "(2.00)", "0.25"],
         ["1234.5", "2-", "0.25"],
+        ["１２３４．５", "－２", "0.25"],
         ["123450%", "-200%", "0.25"],
     ],
 )
@@ -107,6 +108,7 @@ def test_vectors(column):
         ([f"Jan {i % 3 + 1}, 2024" for i in range(30)], "dates"),
         ([f"page{i}|site{i}" for i in range(30)], "near-unique"),
         ([*map(str, range(29)), "many"], "'many', which is not a number"),
+        (["1.5", "2", "3", "about 4"], "'about 4', which is not a number"),
         ([[0.5], [0.5, 1.5]], "list of 2 numbers, not 1"),
         ([[[1]], [[2]]], "nested"),
         ([{"a": 1}, {"a": 2}], "not text or numbers"),

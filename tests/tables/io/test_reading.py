@@ -132,7 +132,7 @@ def test_a_file_name_is_just_a_name(tmp_path, save, links, stem):
         ('a,b\n1,2\n"3,4\n5,6\n', "line 3 has a quote"),
         ('from,to\n1,2\n3,"4\n5,6\n', "line 3 has a quote"),
         ('a,b\n1,2\n3,"4"5\n5,6\n', "line 3 has a quote"),
-        ("1,2\n" * 9000 + "3,\0\0\0", "line 9,001 is not UTF-8"),
+        ("1,2\n" * 9000 + "3,\0\0\0", "line 9,001 has a NUL"),
         ("a,b\n1,2.0\n2,3.0\n", "column 'b' has ids such as '2.0'"),
         ("1,2\n2,3\n3,4\n4,5\n5,6\nNA,7\n", "line 6 has no id in column 'column1'"),
         (b"1,2\n" * 9000 + b"\xe9,3\n", "line 9,001 is not UTF-8"),
