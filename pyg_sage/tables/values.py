@@ -116,7 +116,8 @@ def as_ids(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[str]]:
         return column, []
     markers = NULLS + _NULL_WORDS
     short = pc.less_equal(pc.binary_length(column), max(map(len, markers)))
-    words = column.filter(pc.and_not(short, pc.ascii_is_decimal(column)))  # Few, to hash quickly.
+    words = column.filter(short)  # Hashing every id would take several times as long.
+    words = words.filter(pc.invert(pc.ascii_is_decimal(words)))
     if not len(words := words.filter(pc.is_in(words, pa.array(markers, column.type)))):
         return column, []
     suspect = pc.is_in(column, words.unique())

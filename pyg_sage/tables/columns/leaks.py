@@ -50,7 +50,7 @@ def check_leak(table: Table, name: str, label: Label) -> None:
         fault = "is empty where the label is" if absent else "gives the label away"
         table.note(
             f"column {show(name)} {fault}; if it was made from the label, leave it out with "
-            f"{option('features')}"
+            f"{option('skip')}"
         )
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from pyg_sage.files import PathLike, atomic_path
-from pyg_sage.tables.errors import TableError
+from pyg_sage.tables.errors import TableError, option
 from pyg_sage.tables.io.escaping import escape
 from pyg_sage.tables.values import is_text
 
@@ -40,7 +40,7 @@ def check_file(path: PathLike, force: bool) -> None:
     if os.path.isdir(path):
         raise TableError(f"{path}: is a folder; name a file")
     if os.path.lexists(path) and not force:
-        raise TableError(f"{path}: already exists; pass --force to replace it")
+        raise TableError(f"{path}: already exists; pass {option('force', True)} to replace it")
 
 
 @contextmanager

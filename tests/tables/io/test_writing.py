@@ -44,7 +44,7 @@ def test_no_cell_is_a_formula(tmp_path):
 
 def test_nothing_is_replaced_without_force(save):
     path = save("mine")
-    with pytest.raises(TableError, match="--force"):
+    with pytest.raises(TableError, match="force=True"):
         write_table([TABLE], path)
     assert path.read_text() == "mine"
     write_table([TABLE], path, force=True)
@@ -56,7 +56,7 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path, save):
         yield TABLE
         save("mine")
 
-    with pytest.raises(TableError, match="--force"):
+    with pytest.raises(TableError, match="force=True"):
         write_table(chunks(), tmp_path / "edges.csv")
     assert (tmp_path / "edges.csv").read_text() == "mine"
 
