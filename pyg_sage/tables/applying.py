@@ -30,18 +30,21 @@ class Applied:
         """Each example's class probabilities, its number, or its score as a link."""
         graph = self.graph
         if len(examples.nodes) == 2:
-            return self.model.score(graph.data, graph.pairs(examples), self.rows).cpu()
+            pairs = graph.pairs(examples)
+            when = self._when(pairs[0], examples.time)
+            return self.model.score(graph.data, pairs, self.rows, **when).cpu()
         nodes = torch.tensor(examples.nodes[0]).long()
         when = self._when(nodes, examples.time)
         return self.model.predict(graph.data, self.rows, nodes=nodes, **when).cpu()
 
     def _when(self, nodes: Tensor, time: np.ndarray | None) -> dict[str, Any]:
         """Without times of their own, nodes are seen with all that is known."""
-        if time is not None:
-            return {"time": torch.tensor(time)}
-        if self.graph.typed and self.graph.latest is not None:
-            return {"time": torch.full_like(nodes, self.graph.latest)}
-        return {}
+        latest = self.graph.latest
+        if not self.graph.typed or latest is None:
+            return {}
+        return {"time": torch.full_like(nodes, latest) if time is None else torch.tensor(time)}
 
     def classes(self, probabilities: Tensor) -> Tensor:
-        return probabilities.argmax(1)
+        """As `Model.classify` decides, without another pass over the graph."""
+        logits, calibration = probabilities.log(), self.model.calibration
+        return (logits if calibration is None else calibration.for_decisions(logits)).argmax(1)

@@ -1,12 +1,11 @@
 """From tables to a trained model: the trainer's call, and the scores."""
 
-from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
 
 from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, split_edges
 from pyg_sage.files import PathLike
@@ -21,21 +20,18 @@ from pyg_sage.tables.declaring.toml import as_toml
 from pyg_sage.tables.errors import OptionError, TableError, option, show
 from pyg_sage.tables.folder import TableModel, check_folder
 from pyg_sage.tables.io.writing import check_place, write_table
-from pyg_sage.tables.known_nodes import remember, rows_by_id
+from pyg_sage.tables.known_nodes import model_ids, remember
 from pyg_sage.tables.options import Flags, Run
 from pyg_sage.tables.scores import Scores
 from pyg_sage.training import (
     Execution,
     Report,
-    Settings,
-    defaults,
     link_defaults,
     train_edges,
     train_links,
     train_nodes,
 )
 from pyg_sage.training.model.graphs import compress
-from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.world import World
 
 _MOST_HELD_OUT = 100_000  # Links, for each part.
@@ -73,7 +69,7 @@ def train(flags: Flags, run: Run, demo: bool, init: TableModel | PathLike | None
     held_out = pa.table(graph.describe(held) | {"split": pa.array(PARTS).take(held.part)})
     model.held_out = held_out.to_pandas()
 
-    def add_files(folder: Any) -> None:
+    def add_files(folder: Path) -> None:
         from pyg_sage.tables.pictures import draw  # matplotlib is slow to import.
 
         draw(report, graph, held, folder)
@@ -109,7 +105,7 @@ def _keywords(graph: TableGraph, run: Run, earlier: TableModel | None) -> dict[s
         "execution": Execution(device=run.device, progress=not run.quiet),
     }
     if earlier is not None:
-        rows = None if earlier.ids is None else rows_by_id(graph, earlier.ids)
+        rows = None if earlier.ids is None else model_ids(graph, earlier.ids)
         keywords |= {"init": earlier.model, "init_ids": rows}
     return keywords
 
@@ -125,16 +121,11 @@ def _on_labels(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
             f"{name}: column {show(declaration.target.label)} has {count}, too few to train on "
             "some and hold others out; label five rows a class or more"
         )
-    keywords["task"], changes = declaration.target.task, keywords["settings"]
+    keywords["task"] = declaration.target.task
     if len(examples.nodes) == 1:
         if graph.schema.classes:
             store = graph.data[declaration.subject] if graph.typed else graph.data
             store.num_classes = len(graph.schema.classes)
-        if changes and not graph.typed:
-            labels = Labels.of(graph.data, graph.data.num_nodes, task=keywords["task"])
-            keywords["settings"] = _changed(
-                defaults.for_nodes(compress(graph.data), labels), changes
-            )
         report = train_nodes(graph.data, **keywords)
     else:
         used = examples.take(np.flatnonzero(examples.part >= 0))
@@ -153,7 +144,7 @@ def _constant_baseline(
 ) -> dict[str, dict[str, float]]:
     """Gives every row the classes' frequencies in training, or the number that fits those best."""
     train, *held = (torch.tensor(examples.y)[examples.mask(part)] for part in range(3))
-    metric, guess = report.metrics[0], Tensor()
+    metric = report.metrics[0]
     if graph.schema.classes:
         name, guess = "majority class", train.bincount(minlength=len(graph.schema.classes)).log1p()
     elif metric.name == "mae":
@@ -187,8 +178,6 @@ def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
         raise TableError(f"{graph.names[declaration.subject]}: {error}") from None
     usual = link_defaults.for_links(compress(links.data))
     refit = data if any(settings.id_embeddings for settings in usual) else False
-    if keywords["settings"]:
-        keywords["settings"] = _changed(usual, keywords["settings"])
     report = train_links(links, refit=refit, **keywords)
     pairs = torch.cat([links.valid.pos, links.test.pos], 1).numpy()
     ends = [nodes - graph.first(name) for nodes, name in zip(pairs, declaration.ends, strict=True)]
@@ -196,10 +185,6 @@ def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
     baselines = dict(report.best.baselines)
     first = {"popularity" if "side" in data else "degree product": baselines.pop("popularity")}
     return Outcome(report, Examples(ends, part=part), first | baselines)
-
-
-def _changed(usual: list[Settings], changes: dict[str, Any]) -> list[Settings]:
-    return list(dict.fromkeys(replace(settings, **changes) for settings in usual))
 
 
 def _scores(outcome: Outcome, graph: TableGraph) -> Scores:

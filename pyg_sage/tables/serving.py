@@ -18,7 +18,7 @@ from pyg_sage.tables.building.loading import apply_schema
 from pyg_sage.tables.errors import OptionError, TableError, option, show, show_all
 from pyg_sage.tables.folder import IDS_FILE, TableModel
 from pyg_sage.tables.io.writing import check_file, check_place, write_table
-from pyg_sage.tables.known_nodes import rows_to_serve
+from pyg_sage.tables.known_nodes import ids_to_serve
 from pyg_sage.tables.options import Flags, Run, as_strings
 from pyg_sage.tables.values import TEXT, positions
 from pyg_sage.training.world import World
@@ -46,12 +46,13 @@ class Request:
             check_file(run.out, run.force)
         saved.model.run_on(self.device)
         self.graph = graph = apply_schema(opened, saved.schema)
-        rows = None if saved.ids is None else rows_to_serve(saved.model, graph, saved.ids, same_ids)
+        rows = None if saved.ids is None else ids_to_serve(saved.model, graph, saved.ids, same_ids)
         self.applied = Applied(saved.model, graph, rows)
 
     def embed(self, table: str | None, only: object) -> pd.DataFrame | None:
         ids, ends = self.graph.ids, self.schema.declaration.ends
-        names = list(ids) if table is None and only is None else [self._table(table, ends[0])]
+        every = table is None and only is None
+        names = list(dict.fromkeys(ends)) if every else [self._table(table, ends[0])]
         kinds = {ids[name].type for name in names}
 
         def chunks() -> Iterator[pa.Table]:
@@ -61,7 +62,7 @@ class Request:
                 own = ids[name].take(nodes).cast(TEXT) if len(kinds) > 1 else ids[name].take(nodes)
                 for start in range(0, len(z), _CHUNK_ROWS):
                     rows = slice(start, start + _CHUNK_ROWS)
-                    named = {"table": pa.repeat(name, len(z[rows]))} if len(ids) > 1 else {}
+                    named = {"table": pa.repeat(name, len(z[rows]))} if len(names) > 1 else {}
                     columns = {f"embedding_{j}": part for j, part in enumerate(z[rows].T.copy())}
                     yield pa.table({**named, "id": own[rows], **columns})
 

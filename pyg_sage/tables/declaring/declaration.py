@@ -78,7 +78,7 @@ class Declaration:
 
     @property
     def timed(self) -> bool:
-        return any(spec.time for spec in (*self.tables.values(), self.target))
+        return any(spec.time for spec in self.tables.values())
 
     @property
     def subject(self) -> str:
@@ -157,6 +157,8 @@ class Declaration:
             return f"has the table {show(target.table)}, which is not among {show_all(self.tables)}"
         if target.task not in (None, *TASKS):
             return f"has the task {show(target.task)}, which is not among {show_all(TASKS)}"
+        if target.time and not self.timed:
+            return "has a time, but no table has one to compare it with"
         spec, given = self.tables[self.subject], set(_changed(target))
         if target.label is None:
             if not spec.holds_edges or given - {"table", "metric"}:
