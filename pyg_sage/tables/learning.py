@@ -148,7 +148,7 @@ def _constant_baseline(
     if graph.schema.classes:
         name, guess = "majority class", train.bincount(minlength=len(graph.schema.classes)).log1p()
     elif metric.name == "mae":
-        name, guess = "the median", train.median()
+        name, guess = "the median", torch.tensor(np.median(train))
     else:
         name, guess = "the mean", train.mean()
     scores = {

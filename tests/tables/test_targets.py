@@ -74,7 +74,7 @@ def test_a_random_split_keeps_both_ways_of_a_pair_together():
 
 def test_labels_on_edges_are_split_by_time_and_predicted(ratings):
     rows = ratings.assign(stars=ratings.stars.where(ratings.day < 340))
-    model = tables.train(rows, label="stars", time="day", epochs=30, quiet=True)
+    model = tables.train(rows, label="stars", task="regression", time="day", epochs=30, quiet=True)
     days = model.held_out.groupby("split").time.agg(["min", "max"])
     assert days.loc[["validation", "test"]].to_numpy().tolist() == [[238, 271], [272, 339]]
     found = tables.predict(model, rows, quiet=True)

@@ -49,6 +49,9 @@ def propose(
     comments = {
         name: [n.removeprefix(f"{t.name}: ") for n in t.notes] for name, t in tables.items()
     }
+    for name, spec in specs.items():  # One row for each of another table's is a link, not a key.
+        named = [other for other in specs if _names_table(spec.key or "", other)]
+        spec.key = spec.key if name in named or not named else None
     for name in tables:
         _add_links(name, tables, specs)
     for name, table in tables.items():

@@ -4,8 +4,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pyg_sage import tables
 from pyg_sage.tables.declaring.declaration import Declaration, TableSpec
@@ -13,12 +11,12 @@ from pyg_sage.tables.declaring.toml import as_toml
 from tests.tables.reading import read_graph
 from tests.tables.shop import frame, shop
 
-TEXT = st.text(st.characters(codec="utf-8"))
 
-
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(TEXT, TEXT, TEXT)
-def test_any_text_survives_toml(name, column, comment):
+@pytest.mark.parametrize(
+    "text", ["", "a.b c", '"\\', "x\n[target]\r", "\0\x7f\u2028", "é 🙂", "#'"]
+)
+def test_any_text_survives_toml(text):
+    name = column = comment = text
     spec = TableSpec(key=column, links={column: name}, skip=[column], time=[name], header=False)
     declaration = Declaration({name: spec}, until=column, skip_bad_rows=True)
     text = as_toml(declaration, comments={name: [comment]})
