@@ -55,6 +55,8 @@ class HeteroSAGENet(Stack):
         edge_dim: The width of the edge features: one for all relations, or one for each relation
             that has any. -1 takes it from the first call.
         dropout, head, input_dropout, norm, residual, act, last_act: As in `SAGENet`.
+        project: If False, the convs have no Q and no W: a layer adds `root_scale` times a node's
+            input to the sum of its relations' aggregates. All types then need one width.
         aggr, q_act, normalize, bias, aggr_kwargs: As in `WeightedSAGEConv`.
 
     Example:
@@ -85,6 +87,8 @@ class HeteroSAGENet(Stack):
         normalize: bool = True,
         bias: bool = True,
         edge_dim: int | Mapping[EdgeType, int] | None = None,
+        project: bool = True,
+        root_scale: float = 1.0,
         aggr_kwargs: dict[str, Any] | None = None,
     ) -> None:
         between = dropout, input_dropout, norm, residual
@@ -111,7 +115,9 @@ class HeteroSAGENet(Stack):
             width, layer_act = self._width(i), act if last_act or i + 1 < num_layers else None
             convs, updates = ModuleDict(), ModuleDict()
             for edge in edges:
-                own = deepcopy(options) | {"edge_dim": edge_dims[edge]}
+                own = deepcopy(options) | {"edge_dim": edge_dims[edge], "project": project}
+                if root_scale != 1 or not project:  # The relations share the node's own term.
+                    own["root_scale"] = root_scale / len(self.incoming[edge[2]])
                 convs[edge] = WeightedSAGEConv((widths[edge[0]], widths[edge[2]]), width, **own)
             for kind in nodes:
                 root = None if self.incoming[kind] else widths[kind]

@@ -31,6 +31,8 @@ def layer_options(s: Settings) -> dict[str, Any]:
     names = "norm", "act", "q_act"
     options = {name: None if getattr(s, name) == "none" else getattr(s, name) for name in names}
     names = "dropout", "head", "residual", "last_act", "aggr", "normalize"
+    options |= {"project": s.project, "bias": s.project}
+    options["root_scale"] = 1.0 if s.project else s.root_scale
     return options | {name: getattr(s, name) for name in names}
 
 
@@ -48,9 +50,6 @@ def new_network(s: Settings, width: int | None, outputs: int | None) -> SAGENet:
         len(s.fanouts),
         outputs,
         input_dropout=s.input_dropout if width else 0.0,
-        bias=s.project,
-        project=s.project,
-        root_scale=1.0 if s.project else s.root_scale,
         **layer_options(s),
     )
     scale_roots(net, s.root_scale)

@@ -27,7 +27,7 @@ from pyg_sage.training.tasks.typed_nodes import TypedNodeTask
 from pyg_sage.training.world import World
 
 _FOR_PLAIN_GRAPHS = (
-    *("self_loops", "diffusion", "degree_norm", "project", "message_passing", "feature_scale"),
+    *("self_loops", "diffusion", "degree_norm", "message_passing", "feature_scale"),
 )
 _SEEDS = "input_nodes", "input_time"
 _HELD_OUT = 0.15  # The latest labels, for validation and again for the test.
