@@ -41,6 +41,18 @@ def test_the_four_commands(run):
     assert len(pd.read_csv("p.csv")) == 36
 
 
+def test_a_proposal_trains_and_the_saved_declaration_serves(run, monkeypatch):
+    monkeypatch.setattr("pyg_sage.tables.pictures.draw", lambda *arguments: None)
+    Path("seen.csv").write_text("uid::iid\n" + "".join(f"{n % 7}::={n % 9}\n" for n in range(30)))
+    status, out, _ = run("inspect seen.csv --delimiter ::")
+    Path("graph.toml").write_text(out)
+    assert status == 0 and run("train --graph graph.toml --epochs 1 --out a/model")[0] == 0
+    assert run("recommend a/model --graph a/model/graph.toml --only 3 --top 2 --out r.csv")[0] == 0
+    found = pd.read_csv("r.csv")
+    assert found.source.tolist() == [3, 3] and found.target.str.startswith("'=").all()
+    assert pd.read_csv("a/model/held_out.csv").target.str.startswith("'=").all()
+
+
 def test_the_demo_overwrites_nothing_and_its_next_step_works(run, monkeypatch):
     monkeypatch.setattr("pyg_sage.tables.pictures.draw", lambda *arguments: None)
     Path("cora-demo").write_text("mine")
@@ -63,6 +75,9 @@ def test_the_demo_overwrites_nothing_and_its_next_step_works(run, monkeypatch):
         ("train --edges edges.csv --out edges.csv/m", 1, "not a writable folder"),
         ("train --edges edges.csv --out m --label kind", 1, "--nodes"),
         ("train --edges edges.csv --nodes nodes.csv --out m --label no", 1, "no column 'no'"),
+        ("train --edges edges.csv --out m --types zip", 2, "--types takes items such as"),
+        ("train --graph edges.csv --out m", 1, "edges.csv: Expected '='"),
+        ("train --graph g.toml --edges edges.csv --out m", 2, "drop --edges"),
         ("train --edges edges.csv --out m --device abacus", 1, "abacus"),
         (f"train --edges edges.csv --out {'m' * 300}", 1, "too long"),
     ],
@@ -87,7 +102,7 @@ def test_the_version(run):
     assert run("--version") == (0, f"pyg-sage {pyg_sage.__version__}\n", "")
 
 
-@pytest.mark.parametrize("command", ["train", "embed", "predict", "recommend"])
+@pytest.mark.parametrize("command", ["train", "embed", "predict", "recommend", "inspect"])
 def test_each_keyword_is_a_flag_with_the_same_help(run, command):
     def squeezed(text):
         return re.sub(r"\x1b\[[\d;]*m|[^a-z]", "", text.lower())
@@ -98,7 +113,7 @@ def test_each_keyword_is_a_flag_with_the_same_help(run, command):
     for name in inspect.signature(operation).parameters:
         (text,) = re.findall(rf"\n +{name}: (.*)", operation.__doc__)
         assert squeezed(text) in squeezed(out)
-        assert name == "model" or f"--{name.replace('_', '-')}" in out
+        assert name in ("model", "files") or f"--{name.replace('_', '-')}" in out
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

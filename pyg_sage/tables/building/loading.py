@@ -16,7 +16,8 @@ from pyg_sage.tables.building.target import asked_examples, labelled_examples, l
 from pyg_sage.tables.columns.encodings import Sentence
 from pyg_sage.tables.declaring.declaration import Declaration
 from pyg_sage.tables.declaring.shorthand import Opened
-from pyg_sage.tables.errors import OptionError, option, show
+from pyg_sage.tables.declaring.sides import are_users_and_items
+from pyg_sage.tables.errors import OptionError, TableError, option, show
 from pyg_sage.tables.options import Flags
 
 
@@ -46,7 +47,16 @@ def read_graph(opened: Opened, flags: Flags, seed: int, earlier: Schema | None) 
 def apply_schema(opened: Opened, schema: Schema) -> TableGraph:
     """Reads a graph, without labels, as an earlier one was read."""
     linked = link(opened)
-    return _build(linked, schema, asked_examples(linked))
+    graph = _build(linked, schema, asked_examples(linked))
+    if schema.apart and graph.roles is not None and (both := graph.roles == 3).any():
+        ((name, ends),) = ((n, s.links) for n, s in opened.declaration.tables.items() if s.links)
+        if are_users_and_items(ends):
+            (ids,) = graph.ids.values()
+            raise TableError(
+                f"{graph.names[name]}: {show(ids[int(both.argmax())])} is in both columns, which "
+                f"this model takes for one node; train again with {option('two_sided', True)}"
+            )
+    return graph
 
 
 def load(flags: Flags, seed: int = 0) -> TableGraph:

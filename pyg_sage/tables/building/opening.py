@@ -23,7 +23,7 @@ def for_training(flags: Flags, earlier: Schema | None = None) -> Opened:
     declaration.check()
     if earlier is not None:
         _conform(declaration, earlier)
-        _check_same_task(declaration, earlier.declaration)
+        _check_same_task(declaration, earlier)
     return opened
 
 
@@ -41,7 +41,9 @@ def for_serving(flags: Flags, schema: Schema) -> Opened:
     if target.table not in (None, saved.subject):  # It declares another task.
         target = TargetSpec()
     if flags.rows is not None:
-        target = replace(target, file=flags.rows, header=None, delimiter=None, encoding=None)
+        delimiter = flags.delimiter if len(saved.ends) == 2 else None  # Ids alone have none.
+        target = replace(target, file=flags.rows, header=None)
+        target.delimiter, target.encoding = delimiter, flags.encoding
     declaration.target = replace(target, table=saved.subject, label=label)
     declaration.check_tables()
     return opened
@@ -91,15 +93,23 @@ def _conform(declaration: Declaration, schema: Schema) -> None:
                 raise TableError(f"the model was trained with {part} = {value} for {show(name)}")
 
 
-def _check_same_task(declaration: Declaration, saved: Declaration) -> None:
+def _check_same_task(declaration: Declaration, earlier: Schema) -> None:
     """A model that goes on learning keeps its inputs and its outputs."""
-    target = saved.target
+    saved, target = earlier.declaration, earlier.declaration.target
     if declaration.subject != saved.subject or bool(declaration.target.label) != bool(target.label):
         what = f"column {show(target.label)}" if target.label else "the links"
         raise TableError(f"the earlier model learnt {what} of {show(saved.subject)}; so must this")
     if declaration.target.task not in (None, target.task) and target.task is not None:
         raise TableError(f"the earlier model's task is {target.task}; so must this one's be")
     for name, spec in declaration.tables.items():
-        for part in ("features", "skip", "types"):
-            if getattr(spec, part) and getattr(spec, part) != getattr(saved.tables[name], part):
+        before, used = saved.tables[name], {e.column for e in earlier.encodings.get(name, ())}
+        for part, same in [
+            (
+                "features",
+                spec.features in (None, before.features) or set(spec.features or ()) == used,
+            ),
+            ("skipped columns", used.isdisjoint(spec.skip)),
+            ("types", spec.types.items() <= before.types.items()),
+        ]:
+            if not same:
                 raise TableError(f"the earlier model fixes the {part} of {show(name)}")

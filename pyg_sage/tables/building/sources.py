@@ -10,12 +10,13 @@ from pyg_sage.tables import values
 from pyg_sage.tables.building.edges import check_weights
 from pyg_sage.tables.columns.dates import read_times
 from pyg_sage.tables.declaring.declaration import Declaration, FileSpec, TableSpec
-from pyg_sage.tables.errors import OptionError, TableError, show
+from pyg_sage.tables.errors import OptionError, TableError, option, show
 from pyg_sage.tables.io.layout import Hints
 from pyg_sage.tables.io.reading import read_table
 from pyg_sage.tables.io.table import Table
 
 ROWS = "[target]"  #: What the target's own file is called among the sources. No table can be.
+_MAX_STEP = 10**7  # As seconds, four months from the start of 1970.
 
 
 @dataclass
@@ -44,6 +45,10 @@ def read_sources(declaration: Declaration, tables: dict[str, Table]) -> dict[str
         table = tables.pop(name) if name in tables else _read(name, spec, declaration.skip_bad_rows)
         if name == ROWS and "" in spec.links:
             spec = replace(spec, links={table.names[0]: spec.links[""]})
+        if name == ROWS and spec.holds_edges and not spec.time:  # It may be dated as the edges are.
+            edges = declaration.tables[declaration.subject]
+            if all(map(table.find, edges.time)):
+                spec = replace(spec, time=edges.time, shift=edges.shift)
         sources[name] = source = Source(_respelt(spec, table), table)
         needed = source.spec.links if spec.holds_edges or name == ROWS else [source.spec.key]
         table.require_values([*filter(None, needed)])
@@ -55,6 +60,7 @@ def read_sources(declaration: Declaration, tables: dict[str, Table]) -> dict[str
     for source in sources.values():
         if source.spec.time:
             source.time = date_rows(source, sources, source.spec)
+    _check_one_scale(sources, declaration.until)
     if declaration.until is not None:
         _drop_late_rows(sources, declaration.until)
     return sources
@@ -138,6 +144,17 @@ def parse_time(text: str) -> int:
         return int(read_times(table, "time")[0])
     except TableError:
         raise OptionError(f"until must be a time such as 2024-12-31, not {show(text)}") from None
+
+
+def _check_one_scale(sources: dict[str, Source], until: str | None) -> None:
+    """Refuses steps such as 1, 2, 3 beside dates, which would all seem to come after them."""
+    sizes = {s.table.name: abs(s.time).max() for s in sources.values() if s.time is not None}
+    sizes |= {} if until is None else {option("until"): abs(parse_time(until))}
+    if sizes and min(sizes.values()) < _MAX_STEP and max(sizes.values()) > 10 * _MAX_STEP:
+        steps, dates = (pick(sizes, key=sizes.__getitem__) for pick in (min, max))
+        raise TableError(
+            f"{steps} counts time in steps, but {dates} in dates; use one kind for all"
+        )
 
 
 def _drop_late_rows(sources: dict[str, Source], until: str) -> None:

@@ -68,6 +68,8 @@ def labelled_examples(
     if target.split is not None:
         _check_role(source, table.require(target.split), "split")
         given = read_parts(table, table.require(target.split))
+    if on_edges and examples.time is None and declaration.tables[declaration.subject].time:
+        raise table.error("needs a time for each label, as the edges have times")
     if on_edges:
         first, second = declaration.ends
         pairs = [examples.nodes[0], examples.nodes[1] + linked.size(first) * (first != second)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from types import UnionType
 from typing import Any, Self, TypeVar, get_args, get_origin
 
-from pyg_sage.tables.errors import OptionError, show, show_all
+from pyg_sage.tables.errors import TableError, show, show_all
 
 TASKS = ("classification", "regression")
 
@@ -30,7 +30,7 @@ class FileSpec:
     @property
     def shift_seconds(self) -> int:
         if (found := _SHIFT.fullmatch(self.shift or "0")) is None:
-            raise OptionError(f'shift must be such as "-1d", "6h" or "30s", not {show(self.shift)}')
+            raise TableError(f'shift must be such as "-1d", "6h" or "30s", not {show(self.shift)}')
         return int(found[1]) * _SECONDS[found[2]]
 
 
@@ -87,7 +87,7 @@ class Declaration:
             return self.target.table
         edges = [name for name, spec in self.tables.items() if spec.holds_edges]
         if len(edges) != 1 or self.target.label is not None:
-            raise OptionError(f"[target] needs a table, one of {show_all(self.tables)}")
+            raise TableError(f"[target] needs a table, one of {show_all(self.tables)}")
         return edges[0]
 
     @property
@@ -110,7 +110,7 @@ class Declaration:
         """Checks each name and type; `check` looks at how the parts fit together."""
         tables = given.get("tables")
         if not isinstance(tables, dict) or not tables:
-            raise OptionError("no table is declared; each needs a section such as [tables.orders]")
+            raise TableError("no table is declared; each needs a section such as [tables.orders]")
         parts = {
             "tables": {n: _parse(TableSpec, spec, f"[tables.{n}]") for n, spec in tables.items()},
             "target": _parse(TargetSpec, given.get("target", {}), "[target]"),
@@ -123,17 +123,17 @@ class Declaration:
         """Refuses a declaration that makes no graph, or of which a part would be ignored."""
         self.check_tables()
         if cause := self._target_fault():
-            raise OptionError(f"[target] {cause}")
+            raise TableError(f"[target] {cause}")
 
     def check_tables(self) -> None:
         """The part of `check` that serving needs."""
         for name, spec in self.tables.items():
             if cause := self._table_fault(name, spec):
-                raise OptionError(f"[tables.{name}] {cause}")
+                raise TableError(f"[tables.{name}] {cause}")
         if not any(spec.links for spec in self.tables.values()):
-            raise OptionError('no table has links, such as links = { userId = "users" }')
+            raise TableError('no table has links, such as links = { userId = "users" }')
         if self.until is not None and not self.timed:
-            raise OptionError("until drops rows by their time, but no table has one")
+            raise TableError("until drops rows by their time, but no table has one")
 
     def _table_fault(self, name: str, spec: TableSpec) -> str | None:
         linked = any(name in other.links.values() for other in self.tables.values())
@@ -166,6 +166,8 @@ class Declaration:
         elif target.file is None:
             if extra := given & {"key", "header", "delimiter", "encoding", "types"}:
                 return f"has {show_all(sorted(extra))}, but no file"
+            if spec.holds_edges and target.time:
+                return "takes no time without a file: an edge is predicted at its own"
             if spec.file is None:
                 return f"needs a file of labels, as [tables.{self.subject}] has no file"
         elif spec.holds_edges and target.key is not None:
@@ -196,17 +198,17 @@ Spec = TypeVar("Spec", bound=FileSpec | Declaration)
 
 def _parse(kind: type[Spec], given: Any, where: str) -> Spec:
     if not isinstance(given, dict):
-        raise OptionError(f"{where} must be a section, not {show(given)}")
+        raise TableError(f"{where} must be a section, not {show(given)}")
     types, given = {entry.name: entry.type for entry in fields(kind)}, dict(given)
     for name, value in given.items():
         if name not in types:
-            raise OptionError(f"{where} has {show(name)}; it takes {show_all(types, 20)}")
+            raise TableError(f"{where} has {show(name)}; it takes {show_all(types, 20)}")
         if name in ("time", "features", "skip") and isinstance(value, str):
             given[name] = [value]
         elif not has_type(value, types[name]):
             plain: Any = next(iter(get_args(types[name] | None)))  # type: ignore[operator]
             wanted = _WORDS[get_origin(plain) or plain]
-            raise OptionError(f"{name} in {where} must be {wanted}, not {show(value)}")
+            raise TableError(f"{name} in {where} must be {wanted}, not {show(value)}")
     return kind(**given)
 
 

@@ -36,7 +36,8 @@ def declare(flags: Flags) -> Opened:
     if not any(table.find(flags.label or "") for table in nodes.values()):
         named += [flags.label, flags.split]
     ends = choose_ends(edges, flags.source, flags.target, _found(edges, named))
-    edges.require_values(ends)
+    if flags.skip_bad_rows:  # They would hide that the other ids are numbers.
+        edges.require_values(ends)
     nodes, names = _sides(flags, edges, ends, nodes)
     if flags.directed and names == SIDES:
         raise OptionError(f"messages pass both ways between two sides; drop {option('directed')}")

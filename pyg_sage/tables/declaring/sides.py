@@ -1,6 +1,7 @@
 """Tells whether equal ids in an edge list's two columns are one node, or two kinds of thing."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,9 @@ from pyg_sage.tables.declaring.guesses import USUAL_ENDS, is_id_name, words
 from pyg_sage.tables.errors import ColumnError, option, show
 from pyg_sage.tables.io.table import Table
 
-_USERS = r"uid|u|(user|customer|client|buyer|shopper|student|reviewer|visitor|listener)s?"
+_USERS = r"uid|(user|customer|client|buyer|shopper|student|reviewer|visitor|listener)s?"
 _ITEMS = (
-    r"iid|i|asin|isbn|(item|product|order|movie|film|book|song|track|game|course|sku|article"
+    r"iid|asin|isbn|(item|product|order|movie|film|book|song|track|game|course|sku|article"
     r"|artist|business|video|recipe|place|venue)s?"
 )
 #: Words that give an end's role and not its kind, so that the other end may be of the same kind.
@@ -33,8 +34,7 @@ def has_two_sides(edges: Table, ends: tuple[str, str], listed: bool) -> bool:
         listed: Whether a node table of both ends suggests one kind.
     """
     names = [" ".join(words(end)) for end in ends]
-    evident = all(any(re.fullmatch(kind, name) for name in names) for kind in (_USERS, _ITEMS))
-    evident &= set(names) != {"u", "i"} or not listed
+    evident = are_users_and_items(ends)
     kinds = [{w for w in name.split() if w not in _ROLES and not w.isdigit()} for name in names]
     unlike = all(kinds) and kinds[0] != kinds[1] and all(is_id_name(end) for end in ends)
     alike = kinds[0] == kinds[1] and kinds[0] not in (set(), {"column"})
@@ -52,6 +52,12 @@ def has_two_sides(edges: Table, ends: tuple[str, str], listed: bool) -> bool:
         f"columns {show(ends[0])} and {show(ends[1])} {cause}; pass {option('two_sided', True)} if "
         f"they are, or {option('two_sided', False)} if equal ids are one node"
     )
+
+
+def are_users_and_items(ends: Collection[str]) -> bool:
+    """Whether two columns' names say so."""
+    names = [" ".join(words(end)) for end in ends]
+    return all(any(re.fullmatch(kind, name) for name in names) for kind in (_USERS, _ITEMS))
 
 
 def shared_id(edges: Table, ends: tuple[str, str]) -> str | None:

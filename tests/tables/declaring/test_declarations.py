@@ -62,6 +62,7 @@ def test_a_proposal_keeps_two_kinds_of_id_apart(save):
         ("orders", {"shift": "soon"}, "shift must be such as"),
         ("orders", {"skip": ["absent"]}, "has no column 'absent'"),
         ("orders", {"features": ["date"]}, "not a feature"),
+        ("products", {"time": "productId"}, "products counts time in steps, but .* in dates"),
         ("products", {"shift": "1d"}, "has a shift, but no time"),
         ("items", {"directed": True}, "cannot be directed"),
         ("target", {"table": None}, "needs a table"),

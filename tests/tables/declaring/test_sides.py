@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pyg_sage.tables import TableError
-from tests.tables.reading import read_graph
+from tests.tables.reading import apply_schema, read_graph
 
 RNG = np.random.default_rng(0)
 USERS, ITEMS = RNG.integers(1, 51, 400), RNG.integers(1, 31, 400)
@@ -62,6 +62,12 @@ def test_published_edge_lists_need_no_flag(file):
     if not (path := Path(os.environ.get("PYG_SAGE_DATA", ""), file)).exists():
         pytest.skip(f"needs {file} in $PYG_SAGE_DATA")
     assert "side" not in read_graph(path).data
+
+
+def test_ids_that_clash_only_when_served_are_refused():
+    schema = read_graph(edges(USERS, ITEMS + 100, "uid,iid")).schema
+    with pytest.raises(TableError, match=r"is in both columns.*two_sided=True"):
+        apply_schema(schema, edges(USERS, ITEMS, "uid,iid"))
 
 
 def test_a_table_of_one_side_finds_its_side():
