@@ -14,7 +14,7 @@ from pyg_sage.datasets.download import reading
 from pyg_sage.files import data_root
 from pyg_sage.training.metrics import percent, spread
 
-ADVICE = "The tables are at https://github.com/TracingInsights/RaceData; see docs/several-tables.md."
+ADVICE = "Get the tables from https://github.com/TracingInsights/RaceData."
 RACE_TIME = ["raceId.date", "raceId.time"]
 OF_DRIVER = {"raceId": "races", "driverId": "drivers"}
 OF_TEAM = {"raceId": "races", "constructorId": "constructors"}
