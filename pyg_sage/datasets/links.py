@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from pyg_sage.graph import check_ids, sparse
 from pyg_sage.graph.arrays import as_dates, as_numbers
+from pyg_sage.graph.csr import as_pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class LinkData:
         >>> links = LinkData(Data(edge_index=torch.tensor([[0], [1]]), num_nodes=4), pairs, pairs)
     """
 
-    data: Data  #: A `Data` or `CompressedData`, with `x` and `edge_weight` where there are any.
+    data: Data | HeteroData  #: With types, the pairs have each type's own ids.
     valid: Pairs
     test: Pairs
     train: Tensor | None = None  #: [2, T] supervision pairs; None for the edges of `data`.
@@ -133,5 +134,5 @@ def _check(name: str, ids: Tensor | None) -> None:
         return
     if not isinstance(ids, Tensor) or ids.dtype not in (torch.int64, torch.int32):
         raise ValueError(f"{name} must be a tensor of integer node ids, not {ids!r:.60}")
-    if name != "neg_dst" and (ids.dim() != 2 or len(ids) != 2):
-        raise ValueError(f"{name} must have shape [2, P], not {list(ids.shape)}")
+    if name != "neg_dst":
+        as_pairs(ids, name)

@@ -176,7 +176,7 @@ def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
             links = split_edges(data, fraction, fraction, seed, undirected=not directed)
     except ValueError as error:
         raise TableError(f"{graph.names[declaration.subject]}: {error}") from None
-    usual = link_defaults.for_links(compress(links.data))
+    usual = link_defaults.for_links(compress(links.data, sided=True))
     refit = data if any(settings.id_embeddings for settings in usual) else False
     report = train_links(links, refit=refit, **keywords)
     pairs = torch.cat([links.valid.pos, links.test.pos], 1).numpy()

@@ -1,11 +1,13 @@
 """Settings for links and for labels on pairs, picked from the graph when none are given."""
 
+import copy
 import math
 from dataclasses import replace
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.training.defaults import _inputs, _lasting, _scaled
 from pyg_sage.training.model.features import is_sparse
+from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.links import pairs_a_step
 from pyg_sage.training.tasks.pair_labels import PairLabels
@@ -145,3 +147,34 @@ def for_edges(data: CompressedData, labels: PairLabels) -> list[Settings]:
     lasting = (_lasting(s, 300, labels.fold_size, min_epochs=20) for s in candidates)
     # Early epochs often win by chance where labels drift, so few are scored.
     return [replace(s, eval_every=math.ceil(s.epochs / 3)) for s in lasting]
+
+
+def _as_plain(graph: FlatGraph) -> CompressedData:
+    """All the edges, and the widest features of any type: enough to pick the settings by."""
+    data, typed = copy.copy(graph.messages), graph.typed
+    kinds = [kind for kind, nodes in typed.nodes.items() if nodes.x is not None]
+    found = filter(len, (typed.features_until(kind, graph.horizon) for kind in kinds))
+    data.side, data.x = graph.side, max(found, key=lambda x: x.size(1), default=None)
+    return data
+
+
+def _for_flat(settings: Settings, graph: FlatGraph) -> Settings:
+    """Each type's features are scaled as suits them, to rows of about length 1."""
+    schema = graph.schema
+    if schema.has_features or any(edge.width for edge in schema.edges):
+        settings = replace(settings, scaling="mixed")
+    return settings
+
+
+def for_typed_links(graph: FlatGraph) -> list[Settings]:
+    """The candidates for links on a graph with types, times or edge features."""
+    found = [_for_flat(settings, graph) for settings in for_links(_as_plain(graph))]
+    found = [replace(s, feature_scale=0.12) if s.id_embeddings else s for s in found]
+    if graph.target in graph.times:
+        found = [replace(s, positions=0, exclude="none") for s in found]
+    return found
+
+
+def for_typed_edges(graph: FlatGraph, labels: PairLabels) -> list[Settings]:
+    """The same for classes or numbers on pairs."""
+    return [_for_flat(settings, graph) for settings in for_edges(_as_plain(graph), labels)]

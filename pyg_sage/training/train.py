@@ -21,13 +21,17 @@ from pyg_sage.training.problems import (
     LinkProblem,
     NodeProblem,
     Problem,
+    TypedEdgeProblem,
+    TypedLinkProblem,
     TypedNodeProblem,
 )
 from pyg_sage.training.problems.graph_lists import is_several, merged
+from pyg_sage.training.problems.link_splits import from_pyg
 from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution
 
 Graphs = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
+Linked = Data | HeteroData | LinkData | Sequence[Data | HeteroData]
 
 _DEFAULT_EXECUTION = Execution()
 
@@ -104,13 +108,15 @@ def train_nodes(
 
 
 def train_links(
-    data: Data | LinkData | Callable[[int], Data | LinkData],
+    data: Linked | Callable[[int], Linked],
     settings: Choice = None,
     *,
+    edge_type: str | tuple[str, ...] | None = None,
+    split: Sequence[Any] | None = None,
     runs: int = 1,
     first_seed: int = 0,
     metric: str | Metric | None = None,
-    refit: bool | Data | None = None,
+    refit: bool | Data | HeteroData | None = None,
     init: Model | None = None,
     init_ids: Any = None,
     execution: Execution = _DEFAULT_EXECUTION,
@@ -118,10 +124,14 @@ def train_links(
     """Trains embeddings that predict links, and stops on held-out ones.
 
     Args:
-        data: A graph, of which each run holds out some links for validation; a `LinkData` from
-            `split_edges` or `ogb_links`; or a function from a run's seed to either. `data.side`
-            marks users 0 and items 1, as `two_sided` does.
+        data: A `Data` or a `HeteroData`, of which each run holds out some links; a `LinkData`, as
+            from `split_edges`; the three graphs of PyG's `RandomLinkSplit`; or a function from a
+            run's seed to any of these. `data.side` marks users 0 and items 1, as `two_sided` does.
+            With `edge_time` or `time`, each link is predicted from what came before it.
         settings: None picks them from the graph. Given several, validation chooses.
+        edge_type: The relation to predict, where a `HeteroData` has several.
+        split: For a whole graph, the fractions for training, validation and test. With times, it
+            may be the two times at which validation and the test begin. The default has no test.
         runs: The number of runs.
         first_seed: The first run's seed, from which the others count up.
         metric: "recall@K", "ndcg@K" or "map@K" among all candidates; "roc_auc",
@@ -129,11 +139,12 @@ def train_links(
             The default is Recall@20 for users and items, and otherwise ROC-AUC.
         refit: Whether to train again once validation has chosen, with the validation pairs too.
             Given a graph, such as the one that was split, the model is trained again on that, after
-            the test. By default, a plain graph's model is refitted if it has id embeddings.
+            the test. By default, a model with id embeddings is refitted if there is no test
+            and `data` is a whole graph.
         init, init_ids, execution: As in `train_nodes`.
 
     Returns:
-        Each run's model and scores, and the scores of two baselines.
+        Each run's model and scores, and the scores of simple baselines.
 
     Example:
         >>> from pyg_sage.datasets import cora, split_edges
@@ -141,27 +152,36 @@ def train_links(
         >>> report.metric, report.test[0] > 0.6
         ('roc_auc', True)
     """
-    if not isinstance(refit, bool | Data | None):
+    if not isinstance(refit, bool | Data | HeteroData | None):
         raise ValueError(f"refit must be True, False, None or a graph, not {refit!r:.60}")
 
-    @cache
-    def fixed(find_sides: bool) -> Problem:
-        return LinkProblem(data, 0, refit, find_sides)
+    def posed(given: Any, seed: int, find_sides: bool) -> Problem:
+        kind = edge_type
+        if isinstance(given, list | tuple):
+            given, kind = from_pyg(given, edge_type)
+        if isinstance(given, LinkData) and split is not None:
+            raise ValueError("split would be ignored: data is split already")
+        if _takes_types(given.data if isinstance(given, LinkData) else given, kind):
+            return TypedLinkProblem(given, seed, refit, find_sides, split, kind)
+        return LinkProblem(given, seed, refit, find_sides, split)
+
+    fixed = cache(lambda find_sides: posed(data, 0, find_sides))
 
     def problem(seed: int, by_default: bool) -> Problem:
-        if isinstance(data, LinkData):
+        if isinstance(data, LinkData | list | tuple):
             return fixed(by_default)
-        return LinkProblem(data(seed) if _is_function(data) else data, seed, refit, by_default)
+        return posed(data(seed) if _is_function(data) else data, seed, by_default)
 
     return repeat(problem, settings, runs, first_seed, metric, execution, Start(init, init_ids))
 
 
 def train_edges(
-    data: Data,
+    data: Data | HeteroData,
     pairs: Tensor,
     labels: Tensor,
     settings: Choice = None,
     *,
+    edge_type: str | tuple[str, ...] | None = None,
     time: Tensor | None = None,
     split: Sequence[float] | Sequence[Tensor] = (0.7, 0.1, 0.2),
     task: Literal["classification", "regression"] | None = None,
@@ -177,10 +197,11 @@ def train_edges(
     The labels of other pairs are inputs. A pair's own label, or its reverse's, never is.
 
     Args:
-        data: The graph, with or without `x`. The pairs may be its edges.
-        pairs: [2, P] sources and destinations.
+        data: A `Data` or a `HeteroData`, with or without `x`. The pairs may be its edges.
+        pairs: [2, P] sources and destinations, each by its own type's ids.
         labels: [P] integer classes from 0, or floating-point numbers.
         settings: None picks them from the graph. Given several, validation chooses.
+        edge_type: The pairs' relation, where a `HeteroData` has several. It need have no edges.
         time: [P]. The split is then by time, and each part is predicted from what came before it.
         split: The fractions for training, validation and test, or three masks or lists of pairs'
             positions.
@@ -204,9 +225,17 @@ def train_edges(
     """
 
     def problem(seed: int, _: bool) -> Problem:
+        if _takes_types(data, edge_type):
+            return TypedEdgeProblem(data, pairs, labels, time, split, task, seed, edge_type)
         return EdgeProblem(data, pairs, labels, time, split, task, seed)
 
     return repeat(problem, settings, runs, first_seed, metric, execution, Start(init, init_ids))
+
+
+def _takes_types(data: object, edge_type: object) -> bool:
+    if edge_type is not None and not isinstance(data, HeteroData):
+        raise ValueError("edge_type is for a HeteroData")
+    return is_typed(data)
 
 
 def _is_function(data: object) -> TypeGuard[Callable[[int], Any]]:

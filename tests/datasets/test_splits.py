@@ -128,7 +128,7 @@ def test_pairs_checks_its_shapes():
     for ids in pos.float(), pos.bool(), pos.tolist():
         with pytest.raises(ValueError, match="pos must be a tensor of integer node ids"):
             Pairs(ids, pos)
-    with pytest.raises(ValueError, match=r"train must have shape \[2, P\]"):
+    with pytest.raises(ValueError, match=r"train must have shape \[2, E\]"):
         LinkData(Data(), Pairs(pos, pos), Pairs(pos, pos), pos.T)
 
 

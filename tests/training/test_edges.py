@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from pyg_sage.training import Settings, load_model, save_model, train_edges
-from pyg_sage.training.problems import EdgeProblem
+from pyg_sage.training.problems import EdgeProblem, TypedEdgeProblem
 from tests.graphs import communities, same_weights
 from tests.training.helpers import QUIET
 
@@ -87,8 +87,8 @@ def test_history_stays_and_the_future_goes():
     problem = EdgeProblem(data, pairs, y, None, (0.7, 0.1, 0.2), None, 0)
     assert problem.graph_given(problem.labels.train).num_edges == 200
     data.edge_time = torch.arange(200) * 2
-    problem = EdgeProblem(data, pairs, y, torch.arange(400), (0.5, 0.25, 0.25), None, 0)
-    assert problem.graph_given(problem.labels.train).num_edges == 100
+    problem = TypedEdgeProblem(data, pairs, y, torch.arange(400), (0.5, 0.25, 0.25), None, 0)
+    assert problem.snapshot(problem.labels.train).messages.num_edges == 100
     for seed in range(5):
         known, asked = problem.labels.fold(torch.Generator().manual_seed(seed))
         assert known.max() < asked.min() <= asked.max() < 200
@@ -154,9 +154,10 @@ def test_early_pairs_in_no_part_leave_the_history():
     data, pairs, y = ratings(400)
     data.edge_time = time = torch.arange(400)
     split = range(100, 300), range(300, 350), range(350, 400)
-    assert edges_given_training(data, pairs, y, time, split)[0].size(1) == 300
-    with pytest.raises(ValueError, match="both be dates"):
-        edges_given_training(data, pairs, y, np.arange(400).astype("M8[s]"))
+    problem = TypedEdgeProblem(data, pairs, y, time, split, None, 0)
+    assert problem.snapshot(problem.labels.train).messages.num_edges == 300
+    with pytest.raises(ValueError, match="all be dates"):
+        train_edges(data, pairs, y, time=np.arange(400).astype("M8[s]"))
 
 
 def test_pandas_columns_are_read_in_their_order():

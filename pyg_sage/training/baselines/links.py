@@ -11,10 +11,11 @@ from torch import Tensor
 from pyg_sage.kernels.cpu.paths import path_rows, path_sums
 from pyg_sage.nn.ranking import Fill, Scorer
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.links import Links
+from pyg_sage.training.model.links import DatedLinks, Links
 from pyg_sage.training.tasks.link_scores import HeldOut
 
 _ITEM_POWERS, _NEIGHBOR_POWERS = (0.0, 0.3, 0.6), (1.0, 0.5, 0.0)  # Validation picks one.
+_HALF_LIVES = (0.3, 0.1, 0.03, 0.01)
 _ROW_VALUES = 1 << 23
 
 
@@ -33,6 +34,13 @@ class Popularity:
 
     def against(self, candidates: Tensor) -> Fill:
         return lambda src, out: out.copy_(self.received[candidates])
+
+
+class RecentPopularity(Popularity):
+    """The product of both ends' recent degrees."""
+
+    def __init__(self, links: DatedLinks, half_life: float) -> None:
+        self.sent = self.received = 1 + links.recent(half_life)
 
 
 @dataclass(frozen=True)
@@ -86,13 +94,15 @@ class Paths:
 def link_baselines(valid: HeldOut, test: HeldOut, metric: Metric) -> dict[str, dict[str, float]]:
     """Each baseline's scores, from the links that the model had."""
 
-    def tuned(scorer: Callable[[Links, Any], Scorer], choices: Sequence[Any]) -> dict[str, float]:
+    def tuned(scorer: Callable[[Any, Any], Scorer], choices: Sequence[Any]) -> dict[str, float]:
         tried = {c: valid.scores(scorer(valid.links, c), (metric,))[metric.name] for c in choices}
         best = max(tried, key=lambda choice: metric.merit(tried[choice]))
         tested = test.scores(scorer(test.links, best), (metric,))
         return {"valid": tried[best]} | ({"test": tested[metric.name]} if tested else {})
 
     found = {"popularity": tuned(Popularity, [True] if valid.links.symmetric else [True, False])}
+    if isinstance(valid.links, DatedLinks):
+        found["recent popularity"] = tuned(RecentPopularity, _HALF_LIVES)
     if valid.links.side is None:
         return found | {"common neighbours": tuned(Paths, _NEIGHBOR_POWERS)}
     return found | {"a three-step walk": tuned(Paths, _ITEM_POWERS)}

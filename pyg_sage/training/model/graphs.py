@@ -14,8 +14,8 @@ from pyg_sage.graph.sides import checked_side
 from pyg_sage.training.model import features
 
 
-def compress(data: Data) -> CompressedData:
-    """The edges, features, sides and edge weights of `data`, checked; no label comes along.
+def compress(data: Data, sided: bool = False) -> CompressedData:
+    """The edges, features and edge weights of `data` and, if `sided`, its sides; all checked.
 
     Edge weights are float32, in the order of `adjacency`.
     """
@@ -26,7 +26,7 @@ def compress(data: Data) -> CompressedData:
     out.adjacency = Graph(graph.ptr, graph.src, graph.num_src, rows_sorted=graph.rows_sorted)
     if "x" in others:
         out.x = features.checked(others["x"], graph.num_dst)
-    if "side" in others:
+    if sided and "side" in others:
         out.side = checked_side(others["side"], graph.num_dst)
     if (weight := on_edges.get("edge_weight")) is not None:
         out.edge_weight = graph.arrange(checked_weights(weight, graph.num_edges))

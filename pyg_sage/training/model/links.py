@@ -9,6 +9,8 @@ from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.graph.transforms import with_reverses
 from pyg_sage.nn.ranking import Scorer, best_links
 
+_HALF_LIVES = (0.1, 0.01)
+
 
 class Links:
     """On the CPU, wherever the graph is."""
@@ -38,6 +40,16 @@ class Links:
         """How often each node is a link's destination."""
         return (self.data.adjacency if self.side is None else self.undirected).ptr.diff().float()
 
+    @cached_property
+    def popularity(self) -> Tensor:
+        """What a model's `popularity` term takes the logarithm of."""
+        return self.degree.clamp(min=1)
+
+    @cached_property
+    def eligible(self) -> Tensor:
+        """The mask of the nodes that may be recommended."""
+        return torch.ones(self.data.num_nodes, dtype=torch.bool)
+
     def negative_weights(self, power: float) -> Tensor | None:
         """What a negative destination is drawn in proportion to; None for uniformly."""
         if self.side is not None:
@@ -56,7 +68,31 @@ class Links:
         targets = torch.empty(len(sources), k, dtype=torch.long)
         scores = torch.empty(len(sources), k)
         for kind in kinds[sources].unique():
-            mask, candidates = kinds[sources] == kind, (kinds & kind == 0).nonzero()[:, 0]
+            mask = kinds[sources] == kind
+            candidates = ((kinds & kind == 0) & self.eligible).nonzero()[:, 0]
             blocks = best_links(scorer, self.known, sources[mask], candidates, k)
             targets[mask], scores[mask] = map(torch.cat, zip(*blocks, strict=True))
         return targets, scores
+
+
+class DatedLinks(Links):
+    """Links up to some moment. Recent ones count for more, and some nodes may not exist yet."""
+
+    def __init__(self, data: CompressedData, pairs: Tensor, time: Tensor, eligible: Tensor) -> None:
+        """`pairs` are the links, and `time` theirs."""
+        super().__init__(data)
+        self.pairs, self.time, self.eligible = pairs, time, eligible[: data.num_nodes]
+
+    def recent(self, half_life: float) -> Tensor:
+        """The degree, where a link counts half once that fraction of the links has followed it."""
+        later = len(self.time) - torch.searchsorted(self.time.sort().values, self.time, right=True)
+        weight = 0.5 ** (later / (half_life * len(self.time))).clamp(max=30)
+        return self.pairs.flatten().bincount(weight.repeat(2), self.data.num_nodes).float()
+
+    @cached_property
+    def popularity(self) -> Tensor:
+        return 1 + sum(self.recent(half_life) for half_life in _HALF_LIVES)
+
+    def negative_weights(self, power: float) -> Tensor:
+        weights = self.popularity.pow(power) * self.eligible
+        return weights if self.side is None else weights * self.side

@@ -201,12 +201,14 @@ class Model(torch.nn.Module):
         """
         return self._infer(data, ids, nodes, time, embeddings=True)
 
-    def score(self, data: Data, pairs: Tensor, ids: Ids = None) -> Tensor:
+    def score(self, data: Data, pairs: Tensor, ids: Ids = None, *, time: Any = None) -> Tensor:
         """Scores pairs of nodes as links or, for a model from `train_edges`, predicts their labels.
 
         Args:
             data, ids: As in `predict`.
-            pairs: [2, P] sources and destinations.
+            pairs: [2, P] sources and destinations, each by its own type's ids.
+            time: For a model with times: one for all the pairs, or one for each. Only edges from
+                strictly before it are read. Each distinct time costs a pass over the graph.
 
         Returns:
             [P] scores, of which higher is likelier; [P] numbers; or [P, classes] probabilities.
@@ -218,7 +220,7 @@ class Model(torch.nn.Module):
             >>> model.score(cora(), torch.tensor([[0, 0, 7], [5, 9, 2]])).shape
             torch.Size([3])
         """
-        graph, pairs = self._sided(data), as_numbers(pairs, "pairs")
+        graph, pairs = self._sided(data, time), as_numbers(pairs, "pairs")
         pairs = as_pairs(pairs, "pairs")
         check_ids(pairs, graph.num_nodes, "pairs")
         scorer = self.scorer(self._output(graph, ids, True), Links(graph))
@@ -227,14 +229,16 @@ class Model(torch.nn.Module):
         return out.to(graph.adjacency.ptr.device)
 
     def recommend(
-        self, data: Data, nodes: Nodes = None, k: int = 10, ids: Ids = None
+        self, data: Data, nodes: Nodes = None, k: int = 10, ids: Ids = None, *, time: Any = None
     ) -> tuple[Tensor, Tensor]:
         """Each node's likeliest new links, among all nodes or all those of the other side.
 
         Args:
             data, ids: As in `predict`. The links that `data` has are not recommended again.
-            nodes: Ids or a mask. By default all nodes or, with two sides, all users.
+            nodes: Ids or a mask. By default all nodes or, with two sides, all users. For a
+                `HeteroData`, the relation's sources, or a pair of either end's type and its ids.
             k: How many to recommend for each.
+            time: As in `score`. A node whose own time is later is not recommended.
 
         Returns:
             The [nodes, k] ids, best first, and their scores. Where too few candidates are left, a
@@ -247,11 +251,8 @@ class Model(torch.nn.Module):
             >>> model.recommend(cora(), [0, 7], k=5)[0].shape
             torch.Size([2, 5])
         """
-        if self.shape.on_pairs:
-            raise ValueError("this model predicts labels, not links: call score(data, pairs)")
-        if not isinstance(k, Integral) or k < 1:
-            raise ValueError(f"k must be an integer from 1 up, not {k!r}")
-        graph = self._sided(data)
+        self._check_recommending(k)
+        graph = self._sided(data, time)
         links = Links(graph)
         if nodes is None:
             nodes = torch.arange(graph.num_nodes) if links.side is None else ~links.side
@@ -270,11 +271,19 @@ class Model(torch.nn.Module):
         s, decoder, offset = self.settings, self.decoder or DotDecoder(), None
         z = z.to(next(decoder.parameters(), z).device)
         if s.popularity:  # The loss taught log(chance of a link / chance of being a negative).
-            offset = s.temperature * s.degree_power * links.degree.clamp(min=1).log().to(z.device)
+            offset = s.temperature * s.degree_power * links.popularity.log().to(z.device)
         return EmbeddingScorer(decoder, z, offset)
 
-    def _sided(self, data: Data) -> CompressedData:
-        graph = compress(data)
+    def _check_recommending(self, k: int) -> None:
+        if self.shape.on_pairs:
+            raise ValueError("this model predicts labels, not links: call score(data, pairs)")
+        if not isinstance(k, Integral) or k < 1:
+            raise ValueError(f"k must be an integer from 1 up, not {k!r}")
+
+    def _sided(self, data: Data, time: Any = None) -> CompressedData:
+        if time is not None:
+            raise ValueError("this model was trained on a graph without times, and takes no time")
+        graph = compress(data, sided=not self.shape.on_pairs)
         if self.shape.two_sided and not self.shape.on_pairs and "side" not in graph:
             if (side := evident_side(graph.adjacency)) is None:
                 raise ValueError("the model needs data.side, which marks users 0 and items 1")
@@ -377,10 +386,16 @@ def new_model(
 ) -> Model:
     """An untrained model for `data` and its nodes' training `labels`."""
     model = Model(settings, shape, network)
+    fit_inputs(model, data, labels)
+    return model
+
+
+def fit_inputs(model: Model, data: CompressedData, labels: Tensor | None = None) -> None:
+    """Fits a new model's preprocessor and encoder to the graph that it will be trained on."""
+    settings, shape = model.settings, model.shape
     if settings.feature_scale != 1 and model.encoder and model.encoder.projection is None:
         raise ValueError("feature_scale needs features, but the graph has no x")
     model.preprocessor.fit(data, labels)
     if model.encoder is not None and model.encoder.table is not None and shape.target is None:
         # No step may ever reach a node without links, which is then better off as a new one.
         model.encoder.table[Links(data).undirected.ptr.diff() == 0] = 0
-    return model

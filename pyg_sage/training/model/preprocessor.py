@@ -75,7 +75,9 @@ class Preprocessor(torch.nn.Module):
     def serves_other_graphs(self) -> bool:
         """Whether it can work from features alone, on a graph where it knows no node."""
         needs_state = self.positions is not None or self.labels is not None
-        return self.shape.num_features > 0 and (not needs_state or self.settings.state_dropout > 0)
+        schema = self.shape.schema
+        has_features = self.shape.num_features > 0 if schema is None else schema.has_features
+        return has_features and (not needs_state or self.settings.state_dropout > 0)
 
     def rows(self, data: CompressedData, ids: Ids) -> Tensor | None:
         """Each node's row in the per-node state; None where they are in the same order."""

@@ -14,6 +14,7 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import Network
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.typed_model import TypedModel
+from pyg_sage.training.model.typed_pair_model import TypedPairModel
 from pyg_sage.training.settings import stored_settings
 
 #: A field added to `Settings` or `Shape` must default to what models did without it. Any other
@@ -125,7 +126,9 @@ def _read(folder: Path, network: Network | None) -> Model:
         raise ValueError(f"it was trained with{'' if shape.own_network else 'out'} a network=")
     if len(settings.fanouts) > len(weights):
         raise ValueError(f"{_WEIGHTS} has fewer than {len(settings.fanouts)} layers")
-    kind = Model if shape.schema is None else TypedModel
+    kind: type[Model] = Model
+    if shape.schema is not None:
+        kind = TypedModel if isinstance(shape.schema.target, str) else TypedPairModel
     if network is None:
         with torch.device("meta"):  # Nothing is allocated until the weights bear the sizes out.
             kind(settings, shape).load_state_dict(weights, assign=True)

@@ -40,6 +40,13 @@ class Schema:
     target: NodeType | EdgeType  #: The type that has the labels, or the links to predict.
     span: float = 0.0  #: The length of the training period; 0 without times.
     dated: bool = False  #: Whether the times were dates, and not numbers.
+    #: For a model of pairs: the relations that it leaves out, since it makes their edges itself.
+    mirrors: tuple[EdgeType, ...] = ()
+    until: float | None = None  #: For one of pairs with times: the last that it has learnt from.
+
+    @property
+    def has_features(self) -> bool:
+        return any(node.width for node in self.nodes.values())
 
     @property
     def relations(self) -> list[EdgeType]:
@@ -51,7 +58,7 @@ class Schema:
         if old.nodes.keys() != self.nodes.keys():
             raise ValueError(f"init has the node types {list(old.nodes)}, not {list(self.nodes)}")
         nodes = {kind: replace(old.nodes[kind], count=n.count) for kind, n in self.nodes.items()}
-        return replace(old, nodes=nodes, target=self.target)
+        return replace(old, nodes=nodes, target=self.target, until=self.until)
 
     @classmethod
     def stored(cls, values: dict[str, Any]) -> "Schema":
@@ -61,5 +68,6 @@ class Schema:
             "nodes": {kind: NodeSchema(**own) for kind, own in values["nodes"].items()},
             "edges": tuple(EdgeSchema(**e | {"kind": tuple(e["kind"])}) for e in values["edges"]),
             "target": target if isinstance(target, str) else tuple(target),
+            "mirrors": tuple(map(tuple, values.get("mirrors", ()))),
         }
         return cls(**values | parts)

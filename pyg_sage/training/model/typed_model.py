@@ -157,7 +157,7 @@ class TypedModel(Model):
         options = {"node_types": kinds, "embeddings": embeddings, "partition": world}
         return self.net.inference(graph, weights, **options)
 
-    def _sided(self, data: Data) -> Any:
+    def _sided(self, data: Data, time: Any = None) -> Any:
         raise ValueError("this model predicts the labels of nodes: use train_links for links")
 
 

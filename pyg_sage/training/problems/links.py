@@ -4,13 +4,13 @@ import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.datasets.links import LinkData, Pairs
-from pyg_sage.datasets.splits import split_edges
+from pyg_sage.datasets.links import LinkData
 from pyg_sage.graph import CompressedData, Graph, check_ids
 from pyg_sage.graph.sides import across, evident_side
 from pyg_sage.graph.transforms import among, as_edges, with_pairs
@@ -19,8 +19,10 @@ from pyg_sage.training.baselines.links import link_baselines
 from pyg_sage.training.metrics import LINK_METRICS, Metric, link_metric
 from pyg_sage.training.model.graphs import checksum, compress, fingerprint
 from pyg_sage.training.model.links import Links
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.problems.problem import Baselines, Problem
+from pyg_sage.training.problems.link_splits import NO_PAIRS, random_parts
+from pyg_sage.training.problems.problem import NODE_LABELS, Baselines, Problem
 from pyg_sage.training.settings import LABEL_SETTINGS, PSEUDO_LABEL_SETTINGS, Settings
 from pyg_sage.training.tasks.held_out import sealed
 from pyg_sage.training.tasks.link_scores import HeldOut
@@ -30,7 +32,6 @@ from pyg_sage.training.tasks.views import ViewTask
 from pyg_sage.training.world import World
 
 _FEW_CANDIDATES = 100  # Recall@20 among so few is near 1 whatever the order.
-_NO_PAIRS = Pairs(torch.empty(2, 0, dtype=torch.long))
 
 
 class LinkProblem(Problem):
@@ -42,38 +43,43 @@ class LinkProblem(Problem):
         seed: int,
         refit: bool | Data | None = False,
         find_sides: bool = False,
+        split: Any = None,
     ) -> None:
-        """`refit` is that of `train_links`. With `find_sides`, evident sides need no `side`."""
+        """`refit` and `split` are those of `train_links`. `find_sides` takes evident sides."""
         plain: Data = data.data if isinstance(data, LinkData) else data
-        graph, timed = compress(plain), not isinstance(data, LinkData) and "edge_time" in plain
-        unused = "y", "num_classes", "train_mask", "val_mask", "test_mask"
-        super().__init__(plain, graph, (*unused, "side", *["edge_time"] * timed))
+        graph = compress(plain, sided=True)
+        super().__init__(plain, graph, (*NODE_LABELS, "side"))
         if find_sides and "side" not in graph:
             self._find_sides(data)
         #: The graph that a refit trains on, if that is not this one with the validation pairs.
-        self.whole = compress(refit) if isinstance(refit, Data) else None
+        self.whole = compress(refit, sided=True) if isinstance(refit, Data) else None
         if self.whole is not None:
             _check_refit(self.whole, graph)
-        origin = None if isinstance(data, LinkData) else graph.adjacency
+        origin = None
         if isinstance(data, LinkData):
             links, notes = sealed(replace(data, data=graph))
             self.split, self.notes = "the given LinkData", self.notes + notes
         else:
-            data, self.split = _split(graph, plain if timed else None, seed)
-            self.given = compress(data.data)
-            self.whole = graph if self.whole is None else self.whole
+            data, self.split = random_parts(graph, split, seed)
+            self.given = compress(data.data, sided=True)
             links = replace(data, data=self.given)
+            if data.test.pos.size(1) == 0:
+                origin, self.whole = graph.adjacency, graph if self.whole is None else self.whole
         self.refit = refit if refit is None else isinstance(refit, Data) or bool(refit)
-        self.split += f" ({links.valid.pos.size(1):,} / {links.test.pos.size(1):,} held-out pairs)"
-        self.target, self.identity = None, [data.train]
-        for pairs in data.valid, data.test:
-            self.identity += [pairs.pos, pairs.neg, pairs.neg_dst]
-            if "side" in graph and not across(pairs.pos, graph.side).all():
-                raise ValueError("a held-out pair does not join a user and an item: see data.side")
+        self.target, self.identity = None, []
+        self._note_parts(data)
         self.identity.append(graph.get("side"))
         self.versions = [graph]  #: Other forms of the graph, which per-node state serves too.
         self._rest = links.data  #: Without any held-out pair, even in a refit.
         self._adopt(links, links.valid.pos, origin)
+
+    def _note_parts(self, links: LinkData) -> None:
+        self.split += f" ({links.valid.pos.size(1):,} / {links.test.pos.size(1):,} held-out pairs)"
+        self.identity.append(links.train)
+        for pairs in links.valid, links.test:
+            self.identity += [pairs.pos, pairs.neg, pairs.neg_dst]
+            if "side" in self.graph and not across(pairs.pos, self.graph.side).all():
+                raise ValueError("a held-out pair does not join a user and an item: see data.side")
 
     def _adopt(self, links: LinkData, earlier: Tensor | None, origin: Graph | None = None) -> None:
         self.links, self.graph, known = links, links.data, Links(links.data)
@@ -141,13 +147,18 @@ class LinkProblem(Problem):
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
     ) -> Task:
         model = self.new_model(settings, shape)
-        inputs = model.preprocessor(self.graph)
-        if settings.loss == "cca":
+        return self._task(model, model.preprocessor(self.graph), metrics, world)
+
+    def _task(
+        self, model: Model, inputs: CompressedData, metrics: tuple[Metric, ...], world: World
+    ) -> Task:
+        if model.settings.loss == "cca":
             task = ViewTask(model, inputs, self.held_out, metrics, world)
             if self.links.train is not None:
                 task.notes.append("loss='cca' takes no positives, so LinkData.train is not used.")
             return task
-        return LinkTask(model, inputs, self.links.train, self.held_out, metrics, world)
+        known = self.held_out["valid"].links
+        return LinkTask(model, inputs, self.links.train, known, self.held_out, metrics, world)
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:
         tested = self._larger if refit and self.whole is None else self
@@ -160,6 +171,12 @@ class LinkProblem(Problem):
         by_default = self.whole is not None and settings.id_embeddings
         return self._larger if (by_default if self.refit is None else self.refit) else None
 
+    @property
+    def _refit_note(self) -> str:
+        if self.whole is None:
+            return "The model was trained again with the validation pairs, and then tested."
+        return "The model was trained again on all the edges, after these scores were taken."
+
     @cached_property
     def _larger(self) -> "LinkProblem":
         larger, links = copy.copy(self), self.links
@@ -168,16 +185,14 @@ class LinkProblem(Problem):
             added = valid[:, ~among(valid, torch.cat([test, test.flip(0)], 1))]
             train = None if links.train is None else torch.cat([links.train, added], 1)
             links = replace(links, data=with_pairs(self.graph, added), train=train)
-            note = "The model was trained again with the validation pairs, and then tested."
         else:
             graph = copy.copy(self.whole)
             graph.side = self.graph.get("side")
             if "x" not in self.graph:
                 graph.pop("x", None)
-            links = LinkData(graph, links.valid, _NO_PAIRS)
-            note = "The model was trained again on all the edges, after these scores were taken."
+            links = LinkData(graph, links.valid, NO_PAIRS)
         larger._adopt(links, None)
-        larger.versions, larger.notes = [*self.versions, self.graph], [note]
+        larger.versions, larger.notes = [*self.versions, self.graph], [self._refit_note]
         larger.checksum = checksum(links.data, self.identity)
         return larger
 
@@ -193,17 +208,3 @@ def _check_refit(whole: CompressedData, graph: CompressedData) -> None:
         raise ValueError(f"refit has {described(whole)}, but data has {described(graph)}")
     if "side" in whole and "side" in graph and not whole.side.equal(graph.side):
         raise ValueError("refit and data differ in side")
-
-
-def _split(graph: CompressedData, timed: Data | None, seed: int) -> tuple[LinkData, str]:
-    """The validation split of a plain graph, and its description."""
-    if timed is not None:
-        timed = copy.copy(timed)
-        timed.side = graph.get("side")
-        links = split_edges(timed, 0.1, 0.0, seed, by="time")
-        return links, "the latest 10% of the links to validate"
-    if "side" in graph:
-        links = split_edges(graph, 0.1, 0.0, seed, by="user")
-        if links.valid.pos.size(1):
-            return links, "a random 10% of each user's links to validate"
-    return split_edges(graph, 0.05, 0.0, seed), "a random 5% of the linked pairs to validate"

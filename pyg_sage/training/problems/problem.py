@@ -24,11 +24,13 @@ from pyg_sage.training.world import World
 
 Baselines = dict[str, dict[str, float]]  #: By name, and then by "valid" and "test".
 
+NODE_LABELS = "y", "num_classes", "train_mask", "val_mask", "test_mask"
+
 #: PyG's names for what would change the task, and which the trainer cannot use.
 _UNUSABLE = {
     "edge_attr|edge_weights": "the trainer takes one number an edge, as data.edge_weight",
     "(.*_)?edge_label.*|(train|val|valid|test)_(.*_)?edge.*": (
-        "the trainer learns nodes' labels from y, links from a graph or a LinkData, and pairs' "
+        "the trainer learns nodes' labels from y, links from a graph or a split, and pairs' "
         "labels from the arguments of train_edges"
     ),
     "(edge|node)_type": "the trainer takes types as a HeteroData, which to_heterogeneous() gives",

@@ -33,16 +33,17 @@ class EdgeTask(Task):
         self.model, self.labels, self.graph_given = model, labels, graph_given
         super().__init__(model, self._inputs(labels.train), metrics, world)
         known = torch.cat([labels.train, labels.valid])
-        self.test_data = placement.place(self._inputs(known), model.net, world.device)[0]
-        if model.shape.num_summaries:
-            model.preprocessor.summaries = labels.summaries(known, model.shape.num_nodes)
+        model.preprocessor.summaries = summaries = self._summaries(known)
+        self.test_data = self.place(model.preprocessor(graph_given(known), summaries=summaries))[0]
         self.criterion = labels.target.criterion(self.settings, labels.y[labels.train])
         self.num_items, self.batch_size = labels.fold_size, self.settings.batch_size
 
+    def _summaries(self, known: Tensor) -> Tensor | None:
+        shape = self.model.shape
+        return self.labels.summaries(known, shape.num_nodes) if shape.num_summaries else None
+
     def _inputs(self, known: Tensor) -> CompressedData:
-        graph, wanted = self.graph_given(known), self.model.shape.num_summaries
-        summaries = self.labels.summaries(known, graph.num_nodes) if wanted else None
-        return self.model.preprocessor(graph, summaries=summaries)
+        return self.model.preprocessor(self.graph_given(known), summaries=self._summaries(known))
 
     def batches(self, order: torch.Generator) -> Iterator[Data]:
         known, asked = self.labels.fold(order)

@@ -22,6 +22,7 @@ from pyg_sage.nn.ranking import neighbors
 from pyg_sage.nn.source_losses import multinomial_loss, squared_loss
 from pyg_sage.sampling import LinkNeighborLoader, random_walk_pairs
 from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.links import Links
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.link_scores import HeldOut
@@ -49,7 +50,26 @@ def whole_graph_is_cheaper(settings: Settings, graph: Graph, seeds: int) -> bool
     return _SAMPLING_COST * sampled > size * len(hops)
 
 
-class LinkTask(Task):
+class HeldOutTask(Task):
+    """Held-out links choose the epoch. They join the graph's first nodes, which may be all."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: CompressedData,
+        held_out: dict[str, HeldOut],
+        metrics: tuple[Metric, ...],
+        world: World,
+    ) -> None:
+        super().__init__(model, data, metrics, world)
+        self.held_out, self.test_data = held_out, self.data
+
+    def scores(self, out: Tensor, part: Part) -> dict[str, float]:
+        held_out = self.held_out[part]
+        return held_out.scores(self.model.scorer(out, held_out.links), self.metrics)
+
+
+class LinkTask(HeldOutTask):
     """Positives are edges or pairs from random walks; negatives replace their destinations."""
 
     def __init__(
@@ -57,16 +77,18 @@ class LinkTask(Task):
         model: Model,
         data: CompressedData,
         train: Tensor | None,
+        links: Links,
         held_out: dict[str, HeldOut],
         metrics: tuple[Metric, ...],
         world: World,
     ) -> None:
-        """`train` lists the positives, if the edges are not them."""
-        super().__init__(model, data, metrics, world)
-        self.held_out, self.links, s = held_out, held_out["valid"].links, self.settings
-        self.graph = self.links.data.adjacency
-        self.weights = self.links.negative_weights(s.degree_power)
-        self.test_data = self.data
+        """`train` lists the positives, if the `links` are not them."""
+        super().__init__(model, data, held_out, metrics, world)
+        self.links, self.graph, s = links, links.data.adjacency, self.settings
+        self.weights = links.negative_weights(s.degree_power)
+        if others := data.num_nodes - self.graph.num_dst:  # Nodes of other types are no negatives.
+            weights = torch.ones(self.graph.num_dst) if self.weights is None else self.weights
+            self.weights = F.pad(weights, (0, others))
         if s.walk_length:  # Each epoch has a loader of its own, and they share the sort.
             self.data.adjacency = self.data.adjacency.sort_rows()
             self.pairs, self.num_items = None, self.graph.num_dst * s.walk_length
@@ -94,6 +116,7 @@ class LinkTask(Task):
         graph, s = self.graph, self.settings
         if pairs is None:
             changed = self.data.num_edges != graph.num_edges or s.diffusion
+            changed = changed or self.model.shape.schema is not None
             listed = s.by_source or self.links.side is not None or set(s.fanouts) == {-1}
             # A few self pairs teach nothing and do no harm, and spare a copy of every edge.
             if not (changed or listed) and 100 * graph.edge_stats().loops < graph.num_edges:
@@ -236,9 +259,6 @@ class LinkTask(Task):
                 return multinomial_loss(*scored, chance, degree.float() ** -s.user_power)
             nodes = chance * len(self._candidates[0])
             return squared_loss(*scored, nodes, block.graph.ptr.diff() / degree)
-
-    def scores(self, out: Tensor, part: Part) -> dict[str, float]:
-        return self.held_out[part].scores(self.model.scorer(out, self.links), self.metrics)
 
 
 def _as_batch(data: CompressedData) -> Data:

@@ -13,13 +13,12 @@ from pyg_sage.sampling import NeighborLoader
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.tasks.link_scores import HeldOut
-from pyg_sage.training.tasks.task import Encode, Part, Task
+from pyg_sage.training.tasks.links import HeldOutTask
+from pyg_sage.training.tasks.task import Encode
 from pyg_sage.training.world import World
 
 
-class ViewTask(Task):
-    """Held-out links still choose the epoch."""
-
+class ViewTask(HeldOutTask):
     def __init__(
         self,
         model: Model,
@@ -28,8 +27,7 @@ class ViewTask(Task):
         metrics: tuple[Metric, ...],
         world: World,
     ) -> None:
-        super().__init__(model, data, metrics, world)
-        self.held_out, self.test_data = held_out, self.data
+        super().__init__(model, data, held_out, metrics, world)
         self.loader = NeighborLoader(self.data, **self.loader_options)
         self.num_items, self.batch_size = data.num_nodes, self.settings.batch_size
 
@@ -53,7 +51,3 @@ class ViewTask(Task):
         apart = (z.mT @ z - torch.eye(z.size(2), device=z.device)).square().sum()
         loss = 1 + (self.settings.decorrelation * apart - (z[0] * z[1]).sum()) / z.size(2)
         return loss * batch.loss_weight
-
-    def scores(self, out: Tensor, part: Part) -> dict[str, float]:
-        held_out = self.held_out[part]
-        return held_out.scores(self.model.scorer(out, held_out.links), self.metrics)

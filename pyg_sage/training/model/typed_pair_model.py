@@ -1,0 +1,159 @@
+"""A model of links, or of labels on pairs, on a graph with types, times or edge features."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_sage.graph import CompressedData
+from pyg_sage.graph.attributes import node_ids
+from pyg_sage.graph.typed import NodeType, naming
+from pyg_sage.training import placement
+from pyg_sage.training.model.flat_graph import FlatGraph
+from pyg_sage.training.model.flat_inputs import flat_features
+from pyg_sage.training.model.model import Model, encoded
+from pyg_sage.training.model.networks import Network
+from pyg_sage.training.model.preprocessor import Preprocessor
+from pyg_sage.training.model.seeds import Seeds
+from pyg_sage.training.model.typed_graph import TypedGraph
+from pyg_sage.training.model.typed_model import Moments
+
+
+class TypedPairModel(Model):
+    """The plain network on a `FlatGraph`. Arguments and results have each type's own ids."""
+
+    def _build(self, network: Network | None) -> None:
+        super()._build(network)
+        assert self.shape.schema is not None
+        self.schema, self.moments = self.shape.schema, Moments(self.shape.schema)
+        self.preprocessor = Preprocessor(replace(self.settings, scaling="none"), self.shape)
+
+    def flattened(self, graph: FlatGraph) -> CompressedData:
+        """What the preprocessor takes."""
+        out = copy.copy(graph.messages)
+        out.x = flat_features(replace(graph, schema=self.schema), self.moments)
+        return out
+
+    def forward(
+        self, data: Any, edge_index: Any = None, edge_weight: Any = None, *, ids: Any = None
+    ) -> Any:
+        """As `Model.forward`, from a whole graph. For a `HeteroData`, a dict by node type."""
+        if edge_index is not None or edge_weight is not None:
+            raise ValueError("this model has types, times or edge features: pass it a graph")
+        graph, rows = self._opened(data, ids)
+        if any(getattr(store.get("x"), "requires_grad", False) for store in data.node_stores):
+            raise ValueError("no gradient reaches x in a model with types, times or edge features")
+        inputs = self.preprocessor(self.flattened(graph), rows).to(self._device)
+        x = self._encode(inputs.x, rows)
+        out = self.net(x, inputs.adjacency.edge_index(), inputs.get("edge_weight"))
+        return _by_type(out, graph) if isinstance(data, HeteroData) else out
+
+    def score(self, data: Any, pairs: Tensor, ids: Any = None, *, time: Any = None) -> Tensor:
+        """See `Model.score`."""
+        graph, rows = self._opened(data, ids)
+        pairs = graph.placed_pairs(pairs, "pairs")
+        parts = {}
+        for asked, past, z in self._snapshots(graph, rows, pairs, time):
+            src, dst = pairs[:, asked]
+            parts[asked] = self.scorer(z, past.known()).pairs(src, dst[:, None])[:, 0]
+        out = _in_order(parts)
+        return self.target.predict(out) if self.target else out
+
+    def recommend(
+        self, data: Any, nodes: Any = None, k: int = 10, ids: Any = None, *, time: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        """See `Model.recommend`."""
+        self._check_recommending(k)
+        graph, rows = self._opened(data, ids)
+        ends = graph.target[::2]
+        if self.shape.two_sided and graph.side is None:
+            graph = replace(graph, side=self._sided(graph.links).side)
+        if every := nodes is None:
+            nodes = None if graph.side is None else ~graph.side[graph.rows(ends[0])]
+        kind, sources = _chosen(graph, nodes, ends)
+        targets, scores = {}, {}
+        for asked, past, z in self._snapshots(graph, rows, sources[None], time, not every):
+            links = past.known()
+            targets[asked], scores[asked] = links.best(self.scorer(z, links), sources[asked], k)
+        start = graph.rows(ends[kind == ends[0]]).start
+        return (_in_order(targets) - start).clamp(min=-1), _in_order(scores)
+
+    def _infer(self, data: Any, ids: Any, nodes: Any, time: Any, embeddings: bool) -> Any:
+        graph, rows = self._opened(data, ids)
+        chosen = torch.arange(graph.num_nodes)
+        if nodes is not None:
+            chosen = _chosen(graph, nodes, [*self.schema.nodes])[1]
+        found = self._snapshots(graph, rows, chosen[None], time, nodes is not None)
+        out = _in_order({asked: z[chosen[asked]] for asked, _, z in found})
+        return _by_type(out, graph) if nodes is None and isinstance(data, HeteroData) else out
+
+    def _opened(self, data: Any, ids: Any) -> tuple[FlatGraph, Tensor | None]:
+        """The graph, and each node's row in the per-node state.
+
+        A graph with times is known by the past that training saw, whatever has happened since.
+        """
+        graph = FlatGraph.of(TypedGraph.of(data), self.schema)
+        ids = graph.typed.flat_ids(self.schema, self.schema, ids)
+        if not self.shape.num_nodes:
+            return graph, None
+        if ids is None and self.schema.until is not None:
+            past = graph.through(_as_time(self.schema.until))
+            ids = "same" if past.fingerprint in self.shape.graphs else None
+        return graph, self.preprocessor.rows(graph.messages, ids)
+
+    def _snapshots(
+        self, graph: FlatGraph, rows: Tensor | None, nodes: Tensor, time: Any, born: bool = True
+    ) -> Iterator[tuple[Tensor, FlatGraph, Tensor]]:
+        """For each time: its columns of `nodes`, its past, and all the embeddings in that past.
+
+        If `born`, those nodes must exist by then.
+        """
+        asked = torch.arange(nodes.size(1))
+        time = None if time is None else Seeds.at(graph.typed, graph.target[0], asked, time).time
+        if time is None or len(asked) == 0:
+            yield asked, graph, self._embeddings(graph, rows)
+            return
+        until = self.schema.until
+        if self.shape.num_summaries and until is not None and time.min().item() <= until:
+            raise ValueError(
+                f"the model's inputs hold the labels up to time {until}, so time must be later"
+            )
+        for moment in time.unique():
+            own, past = asked[time == moment], graph.before(moment, moment)
+            if born and len(early := own[~past.existing(moment)[nodes[:, own]].all(0)]):
+                raise ValueError(f"entry {int(early[0])} has a node whose own time is after time")
+            yield own, past, self._embeddings(past, rows)
+
+    def _embeddings(self, graph: FlatGraph, rows: Tensor | None) -> Tensor:
+        inputs = encoded(self.encoder, self.preprocessor(self.flattened(graph), rows), rows)
+        return placement.inference(self.net, inputs, embeddings=True)
+
+
+def _as_time(time: float) -> Tensor:
+    return torch.tensor(time, dtype=torch.long if isinstance(time, int) else torch.float64)
+
+
+def _chosen(graph: FlatGraph, nodes: Any, kinds: Any) -> tuple[NodeType, Tensor]:
+    """The type and the flat ids of `nodes`, which are of the first of the `kinds` unless named."""
+    kind = kinds[0]
+    if isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
+        kind, nodes = nodes
+        if kind not in kinds:
+            raise ValueError(f"the type of nodes must be one of {list(kinds)}, not {kind!r}")
+    count = graph.typed.nodes[kind].count
+    with naming(kind):
+        ids = torch.arange(count) if nodes is None else node_ids(nodes, count, "nodes")
+    return kind, ids + graph.rows(kind).start
+
+
+def _in_order(parts: dict[Tensor, Tensor]) -> Tensor:
+    """Joins results that are keyed by the positions of their rows."""
+    return torch.cat([part.cpu() for part in parts.values()])[torch.cat(list(parts)).argsort()]
+
+
+def _by_type(out: Tensor, graph: FlatGraph) -> dict[NodeType, Tensor]:
+    return {kind: out[graph.rows(kind)] for kind in graph.typed.nodes}

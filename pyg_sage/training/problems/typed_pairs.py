@@ -1,0 +1,97 @@
+"""What links and pairs' labels share on a graph with types, times or edge features."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from pyg_sage.graph.typed import EdgeType
+from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.flat_graph import FlatGraph
+from pyg_sage.training.model.flat_inputs import input_width
+from pyg_sage.training.model.model import fit_inputs
+from pyg_sage.training.model.schema import Schema
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+from pyg_sage.training.model.typed_pair_model import TypedPairModel
+from pyg_sage.training.problems.problem import NODE_LABELS, Problem
+from pyg_sage.training.problems.relations import mirrors_of, target_relation
+from pyg_sage.training.settings import Settings
+
+
+class TypedPairs(Problem):
+    flat: FlatGraph  #: What training may see. Its horizon is the end of the training period.
+    forms: list[FlatGraph]  #: Other forms of the graph, which per-node state serves too.
+    until: Tensor | None = None  #: See `Schema.until`.
+
+    def read(
+        self, data: Data | HeteroData, edge_type: Any, passed: Sequence[Any] = ()
+    ) -> FlatGraph:
+        """All of `data`. The `passed` pairs, labels and times may be attributes of it too."""
+        typed, self.notes = TypedGraph.of(data), []
+        target = target_relation(typed, edge_type, may_be_new=bool(passed))
+        if any(n.dates is not None for n in typed.nodes.values()) and not typed.all_times:
+            raise ValueError("dates are read as of a pair's time, and no node or edge has a time")
+        self.mirrors = mirrors_of(typed, target)
+        for mirror, kind in self.mirrors.items():
+            self.notes.append(f"{mirror} is read as the reverse of {kind}, with its attributes.")
+        plain = not isinstance(data, HeteroData)
+        self.note_unread(
+            [
+                f"data.{key}" if plain or kind is None else f"data[{kind!r}].{key}"
+                for kind, values in typed.others.items()
+                for key, value in values.items()
+                if key not in (*NODE_LABELS, *["side"] * plain)
+                and kind not in self.mirrors
+                and not any(value is given for given in passed)
+            ]
+        )
+        whole = FlatGraph.of(typed, self._schema(typed, Settings(), target))
+        self.given, self.forms = whole.messages, [whole]
+        self.identity = [*typed.tensors, whole.pairs(target), whole.side]
+        return whole
+
+    def _schema(self, typed: TypedGraph, settings: Settings, target: EdgeType) -> Schema:
+        schema, mirrored = typed.schema(settings, target), self.mirrors.values()
+        edges = tuple(
+            replace(edge, reverse=edge.kind[0] != edge.kind[2] or edge.kind in mirrored)
+            for edge in schema.edges
+            if edge.kind not in self.mirrors
+        )
+        return replace(schema, edges=edges, mirrors=tuple(self.mirrors))
+
+    def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
+        super().check(candidates, metric)
+        schema = self.flat.schema
+        scalable = schema.has_features or any(edge.width for edge in schema.edges)
+        if not scalable and any(settings.scaling != "none" for settings in candidates):
+            raise ValueError("scaling needs features, but the graph has no x and no edge_attr")
+
+    def shape(self, settings: Settings) -> Shape:
+        flat = self.flat
+        schema = self._schema(flat.typed, settings, flat.target)
+        if times := [time.min() for time in flat.typed.all_times if len(time)]:
+            end, *starts = on_one_scale(
+                [flat.now if flat.horizon is None else flat.horizon, *times]
+            )
+            schema = replace(schema, span=max(0.0, float(end - min(starts))) or 1.0)
+        names = (form.fingerprint for form in self.forms)
+        return replace(
+            Shape.of(settings, flat.messages, names, self.target),
+            num_features=input_width(schema) * settings.use_features,
+            two_sided=flat.side is not None,
+            schema=replace(schema, until=None if self.until is None else self.until.item()),
+        )
+
+    def new_model(
+        self, settings: Settings, shape: Shape, labels: Tensor | None = None
+    ) -> TypedPairModel:
+        model, typed, start = TypedPairModel(settings, shape), self.flat.typed, self.start
+        typed.check(model.schema)
+        model.moments.fit(typed, self.flat.horizon)
+        fit_inputs(model, graph := model.flattened(self.flat))
+        if start.init is not None and (old := start.init.shape.schema) is not None:
+            start.transfer(model, graph, typed.flat_ids(model.schema, old, start.ids))
+        return model
