@@ -175,6 +175,7 @@ WIDE = tuple(replace(like, name=name, title=title, **changes) for like, name, ti
 
 _MAG = Case("", "", "batch", MAG, (Rival("pyg", target=2.5, target_allocator="tuned"),),
             fanouts=(15, 10), turns=7)
+_RELATIONS = dict(graph=RELATIONS, fanouts=(5, 5), batch_size=32)
 
 TYPED = tuple(replace(_MAG, name=name, title=title, **changes) for name, title, changes in (
     ("mag-sample", "Mag-shaped, sampling alone",
@@ -182,8 +183,17 @@ TYPED = tuple(replace(_MAG, name=name, title=title, **changes) for name, title, 
     ("mag-batch", "Mag-shaped, a batch with features", dict()),
     ("mag-uniform", "The same, drawn from each seed's past", dict(temporal="uniform")),
     ("mag-last", "The same, of the latest edges", dict(temporal="last")),
+    ("mag-step", "Mag-shaped, a step, the peer's own SAGEConv",
+     dict(work="step", own_layer=True, turns=5, rivals=tuple(
+         replace(rival, target=2, target_allocator="tuned")
+         for rival in (BLOCKS, TRIMMED, Rival("dgl"))))),
     ("relations", "A small graph of 20 relations, a batch of 32",
-     dict(graph=RELATIONS, rivals=(Rival("pyg"),), fanouts=(5, 5), batch_size=32)),
+     dict(_RELATIONS, rivals=(Rival("pyg"),))),
+    ("relations-step", "The same, a step, PyG's own SAGEConv",
+     dict(_RELATIONS, work="step", own_layer=True, hidden=64, rivals=(BLOCKS, TRIMMED), turns=15)),
+    ("relations-timed", "The same graph, 512 seeds with their pasts, fan-outs [64, 32]",
+     dict(graph=RELATIONS, rivals=(Rival("pyg"),), temporal="uniform", fanouts=(64, 32),
+          batch_size=512)),
 ))
 # fmt: on
 

@@ -1,5 +1,6 @@
 """What all sides share: reading a graph, the first weights and the training step."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
@@ -31,6 +32,11 @@ class Side:
     def read(self, graph: Graph, name: str) -> Tensor:
         return torch.from_numpy(np.load(self.root / graph.folder / f"{name}.npy"))
 
+    def types(self, graph: Graph) -> tuple[dict[str, int], list[Any]]:
+        """A typed graph's node counts, with the labelled type first, and its edge types."""
+        types = json.loads((self.root / graph.folder / "types.json").read_text())
+        return types["nodes"], list(map(tuple, types["edges"]))
+
     def loader(self, case: Case) -> Iterable[Any]:
         """Batches around the graph's seeds, in order, with features and labels."""
         raise NotImplementedError
@@ -45,7 +51,8 @@ class Side:
     def model(self, case: Case) -> Any:
         """The network, with weights that depend only on their names and shapes."""
         arrays, rng = self.arrays(case.graph), np.random.default_rng(0)
-        model = self.network(case, arrays("x").size(1), int(arrays("y").max()) + 1)
+        x = arrays(f"x_{next(iter(self.types(case.graph)[0]))}" if case.graph.typed else "x")
+        model = self.network(case, x.size(1), int(arrays("y").max()) + 1)
         for _, weight in sorted(model.named_parameters()):
             values = rng.standard_normal(weight.shape, np.float32) / weight.size(-1) ** 0.5
             weight.data.copy_(torch.from_numpy(values) * (1 if weight.dim() == 2 else 0.3))

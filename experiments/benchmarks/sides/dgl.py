@@ -13,7 +13,7 @@ from torch import Tensor
 
 from experiments.benchmarks.cases import Case, Graph
 from experiments.benchmarks.sides.base import Job, Side, endless
-from experiments.benchmarks.sides.plain import PlainConv, PlainNet
+from experiments.benchmarks.sides.plain import PlainConv, PlainNet, TypedNet
 
 
 class Runner(Side):
@@ -29,6 +29,11 @@ class Runner(Side):
         return self.read(graph, "ptr").to(dtype), src
 
     def compressed(self, graph: Graph) -> Any:
+        if graph.typed:
+            counts, edge_types = self.types(graph)
+            edges = (self.read(graph, f"sorted_edge_index_{i}") for i in range(len(edge_types)))
+            pairs = dict(zip(edge_types, map(tuple, edges), strict=True))
+            return dgl.heterograph(pairs, counts).formats("csc")
         ptr, src = self.columns(graph, torch.int64)  # Fused blocks crash DGL 2.1 in int32.
         return dgl.graph(("csc", (ptr, src, src.new_empty(0))), num_nodes=len(ptr) - 1)
 
@@ -36,11 +41,23 @@ class Runner(Side):
         return dataloading.NeighborSampler(case.fanouts[::-1], fused=True)  # The seeds' comes last.
 
     def loader(self, case: Case) -> Iterable[Any]:
+        if case.graph.typed:
+            return self._typed_batches(case)
         arrays = self.arrays(case.graph)
         x, y, seeds = arrays("x"), arrays("y"), arrays("seeds")
         graph, sampler = self.graph(case.graph), self._sampler(case)
         loader = dataloading.DataLoader(graph, seeds, sampler, batch_size=case.batch_size)
         return ((blocks, x.index_select(0, ins), y[outs]) for ins, outs, blocks in endless(loader))
+
+    def _typed_batches(self, case: Case) -> Iterable[Any]:
+        arrays, labelled = self.arrays(case.graph), next(iter(self.types(case.graph)[0]))
+        graph, seeds = self.graph(case.graph), {labelled: arrays("seeds")}
+        loader = dataloading.DataLoader(
+            graph, seeds, self._sampler(case), batch_size=case.batch_size
+        )
+        for ins, outs, blocks in endless(loader):
+            xs = {kind: arrays(f"x_{kind}").index_select(0, ids) for kind, ids in ins.items()}
+            yield blocks, xs, arrays("y")[outs[labelled]]
 
     def links(self, case: Case) -> Job:
         arrays, graph = self.arrays(case.graph), self.graph(case.graph)
@@ -55,13 +72,19 @@ class Runner(Side):
         loader = dataloading.DataLoader(graph, ids, sampler, batch_size=case.batch_size)
         return ((batch, x.index_select(0, batch[0])) for batch in endless(loader)).__next__
 
-    def network(self, case: Case, features: int, classes: int) -> PlainNet:
+    def network(self, case: Case, features: int, classes: int) -> torch.nn.Module:
         own = partial(SAGEConv, aggregator_type="mean")
         same = partial(PlainConv, aggregate=dgl.ops.copy_u_mean)
+        if case.graph.typed:
+            return TypedNet(case, self.types(case.graph)[1], features, classes, own)
         return PlainNet(case, features, classes, own if case.own_layer else same)
 
     def predict(self, case: Case, model: torch.nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
         blocks, x, y = batch
+        if case.graph.typed:
+            rows = [{kind: b.num_dst_nodes(kind) for kind in b.dsttypes} for b in blocks]
+            layers = [{e: b[e] for e in b.canonical_etypes if b.num_edges(e)} for b in blocks]
+            return model(x, layers, rows), y
         return model(x, blocks, [block.num_dst_nodes() for block in blocks]), y
 
     def inference(self, case: Case) -> Job:

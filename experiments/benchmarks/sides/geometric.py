@@ -1,6 +1,5 @@
 """The work that pyg_sage and PyG do through the same interface."""
 
-import json
 from typing import Any
 
 import torch
@@ -31,11 +30,11 @@ class Geometric(Side):
 
     def typed_data(self, case: Case, features: bool) -> HeteroData:
         arrays, prefix, data = self.arrays(case.graph), "sorted_" * self.is_sorted, HeteroData()
-        types = json.loads((self.root / case.graph.folder / "types.json").read_text())
-        for kind, count in types["nodes"].items():
+        counts, edge_types = self.types(case.graph)
+        for kind, count in counts.items():
             data[kind].num_nodes, data[kind].x = count, arrays(f"x_{kind}") if features else None
         data.node_stores[0].y = arrays("y") if features else None
-        for number, kind in enumerate(map(tuple, types["edges"])):
+        for number, kind in enumerate(edge_types):
             data[kind].edge_index = arrays(f"{prefix}edge_index_{number}")
             data[kind].time = arrays(f"{prefix}time_{number}") if case.temporal else None
         return data

@@ -42,3 +42,36 @@ class PlainNet(torch.nn.Module):
                 x = x.relu_() if self.case.own_layer else x
                 x = F.dropout(x, self.case.dropout, self.training)
         return x
+
+
+class TypedNet(torch.nn.Module):
+    """A `layer(width, out)` for each relation, summed by destination type, and a linear head.
+
+    A call gets each layer's blocks by relation, and its numbers of rows by node type. Relations
+    that cannot reach the seeds are left out, so they cost nothing.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        edge_types: Sequence[Any],
+        features: int,
+        classes: int,
+        layer: Callable[[int, int], torch.nn.Module],
+    ) -> None:
+        super().__init__()
+        self.convs: Any = torch.nn.ModuleList(
+            torch.nn.ModuleDict({"__".join(kind): layer(width, case.hidden) for kind in edge_types})
+            for width in [features, *[case.hidden] * (len(case.fanouts) - 1)]
+        )
+        self.head, self.dropout = torch.nn.Linear(case.hidden, classes), case.dropout
+
+    def forward(self, xs: dict[str, Tensor], layers: Sequence[Any], rows: Sequence[Any]) -> Tensor:
+        for convs, blocks, counts in zip(self.convs, layers, rows, strict=True):
+            sums: dict[str, Tensor] = {}
+            for (src, name, dst), block in blocks.items():
+                out = convs[f"{src}__{name}__{dst}"](block, (xs[src], xs[dst][: counts[dst]]))
+                sums[dst] = sums[dst].add_(out) if dst in sums else out
+            xs = {k: F.dropout(z.relu_(), self.dropout, self.training) for k, z in sums.items()}
+        (seeds,) = xs.values()
+        return self.head(seeds)

@@ -14,7 +14,7 @@ from torch_geometric.utils import scatter, spmm
 from experiments.benchmarks.cases import TRIMMED, Case
 from experiments.benchmarks.sides.base import Job
 from experiments.benchmarks.sides.geometric import Geometric
-from experiments.benchmarks.sides.plain import PlainConv, PlainNet
+from experiments.benchmarks.sides.plain import PlainConv, PlainNet, TypedNet
 
 if not WITH_PYG_LIB:
     raise ImportError("PyG's environment needs pyg-lib, its fastest sampler")
@@ -37,12 +37,32 @@ def _matrix(form: str, ptr: Tensor, src: Tensor, values: Tensor | None, sources:
     return torch.sparse_csr_tensor(ptr, src, values, size)
 
 
+def _typed_blocks(form: str, batch: Any, hops: int) -> tuple[list[Any], list[Any]]:
+    """Each layer's blocks by relation, and its rows by node type: only what reaches the seeds."""
+    nodes = {kind: list(accumulate(store.num_sampled_nodes)) for kind, store in batch.node_items()}
+    layers: list[Any] = [{} for _ in range(hops)]
+    for kind, store in batch.edge_items():
+        edge_index, counts = store.edge_index, accumulate(store.num_sampled_edges)
+        sources, rows = nodes[kind[0]], nodes[kind[2]]
+        ptr = None if form == TRIMMED.form else index2ptr(edge_index[1], rows[-2])
+        for hop, edges in enumerate(counts):
+            if rows[hop] and sources[hop + 1]:
+                layers[hop][kind] = (
+                    edge_index[:, :edges]
+                    if ptr is None
+                    else _matrix(
+                        form, ptr[: rows[hop] + 1], edge_index[0, :edges], None, sources[hop + 1]
+                    )
+                )
+    return layers[::-1], [{k: n[hop] for k, n in nodes.items()} for hop in range(hops)][::-1]
+
+
 class Runner(Geometric):
     packages = ("torch", "torch_geometric", "pyg_lib", "torch_sparse")
     node_loader, link_loader, conv_layer = NeighborLoader, LinkNeighborLoader, SAGEConv
     is_sorted, workers = True, 2
 
-    def network(self, case: Case, features: int, classes: int) -> PlainNet:
+    def network(self, case: Case, features: int, classes: int) -> torch.nn.Module:
         def aggregate(block: Any, sent: Tensor) -> Tensor:
             if case.form == TRIMMED.form:
                 src, dst, rows = block
@@ -52,10 +72,15 @@ class Runner(Geometric):
         def layer(width: int, out: int) -> torch.nn.Module:
             return _OwnConv(width, out) if case.own_layer else PlainConv(width, out, aggregate)
 
+        if case.graph.typed:
+            return TypedNet(case, self.types(case.graph)[1], features, classes, layer)
         return PlainNet(case, features, classes, layer)
 
     def predict(self, case: Case, model: torch.nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
         """pyg-lib orders edges by hop and destination, so each layer's block is a prefix."""
+        if case.graph.typed:
+            seeds, typed = batch.node_stores[0], _typed_blocks(case.form, batch, len(case.fanouts))
+            return model(batch.x_dict, *typed), seeds.y[: seeds.batch_size]
         nodes = list(accumulate(batch.num_sampled_nodes))[::-1]
         edges = list(accumulate(batch.num_sampled_edges))[::-1]
         (src, dst), weight = batch.edge_index, batch.edge_weight

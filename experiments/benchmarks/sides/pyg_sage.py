@@ -8,6 +8,7 @@ from torch import Tensor
 from experiments.benchmarks.cases import STORED, Case, Graph
 from experiments.benchmarks.sides.base import LEARNING_RATE, Job
 from experiments.benchmarks.sides.geometric import Geometric
+import pyg_sage
 from pyg_sage import LinkNeighborLoader, NeighborLoader, SAGENet, WeightedSAGEConv
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph import Graph as Adjacency
@@ -22,11 +23,19 @@ class Runner(Geometric):
         tensor = super().read(graph, name)
         return tensor.to_sparse_csr() if name == "x" and graph.density < 1 else tensor
 
-    def network(self, case: Case, features: int, classes: int) -> SAGENet:
+    def network(self, case: Case, features: int, classes: int) -> torch.nn.Module:
         sizes = features, case.hidden, len(case.fanouts), classes
+        if case.graph.typed:  # Looked up late, as a baseline may lack it.
+            counts, edge_types = self.types(case.graph)
+            return pyg_sage.HeteroSAGENet((list(counts), edge_types), *sizes, dropout=case.dropout)
         return SAGENet(*sizes, dropout=case.dropout, head=False, aggr=case.aggr)
 
     def predict(self, case: Case, model: torch.nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
+        if case.graph.typed:
+            kind, seeds = batch.node_items()[0]
+            hops = batch.num_sampled_nodes_dict, batch.num_sampled_edges_dict
+            out = model(batch.x_dict, batch.edge_index_dict, None, *hops, node_types=[kind])
+            return out[kind], seeds.y[: seeds.batch_size]
         hops = batch.num_sampled_nodes, batch.num_sampled_edges
         out = model(batch.x, batch.edge_index, batch.edge_weight, *hops)
         return out, batch.y[: batch.batch_size]
