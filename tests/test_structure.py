@@ -147,6 +147,7 @@ def test_private_names_of_torch_and_pyg_are_used_only_in_compat():
     modules = MODULES.keys() - {"pyg_sage._compat"}
     ours = {name for module in modules for name in defined_names(NODES[module])}
     ours |= {"_asdict", "_fields", "_make", "_replace", "_exit"}  # Public in the standard library.
+    ours.add("_load_overload")  # Numba's, in the one file that may use such names.
     found = set()
     for module in modules:
         names = set(attribute_names(NODES[module])) - ours

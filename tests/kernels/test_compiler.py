@@ -4,6 +4,7 @@ import errno
 import importlib
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from numba.core import event
 
 from pyg_sage.kernels.cpu import compiler
+from tests.commands import ENVIRONMENT
 
 HELPER = "import numba\n\n@numba.njit(inline='always')\ndef offset():\n    return {}\n"
 KERNEL = """
@@ -56,6 +58,16 @@ def test_each_signature_is_compiled_once(folder):
         shift = start()
         assert (shift(1), shift(0.5)) == (2, 1.5)
         assert shift.stats.cache_hits.total() == hits
+
+
+def test_a_cached_kernel_runs_without_loading_the_compiler(folder):
+    start()(1)
+    code = "import sys, copied.main as m; print(m.shift(1), 'numba.np.linalg' in sys.modules)"
+    env = {name: value for name, value in ENVIRONMENT.items() if name != "NUMBA_CACHE_DIR"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=folder.parent, env=env, capture_output=True
+    )
+    assert done.stdout.split() == [b"2", b"False"]
 
 
 def test_numbas_own_setting_moves_the_cache(folder, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Compiles and caches CPU kernels. The only place that uses private names of Numba."""
 
+import gc
 import hashlib
 import pickle
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, registry, serialize
+from numba.core.runtime import rtsys
 
 from pyg_sage.kernels.threads import defer_interrupt
 
@@ -43,6 +45,11 @@ class _Cache(caching.FunctionCache):
         code = serialize.dumps(compiled)
         self.path(key).write_bytes(hashlib.sha256(_SOURCES + code).digest() + code)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it needs to compile, which takes half a second."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # Such as a full disk.
             super().save_overload(signature, compiled)
@@ -52,11 +59,17 @@ class Kernel(registry.CPUDispatcher):
     """Like `njit(nogil=True, cache=True)`, for a function in this folder."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        options.update(nopython=True, nogil=True, error_model="numpy")
+        options.update(nopython=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
         super().__init__(function, targetoptions=options)
         with suppress(RuntimeError):  # Numba found no folder that it may write to.
             self._cache = _Cache(function)
 
     def compile(self, signature: Any) -> Any:
         with defer_interrupt():  # LLVM's callbacks and finalisers would swallow it.
-            return super().compile(signature)
+            collects = gc.isenabled()
+            gc.disable()  # Compiling makes so many objects that all of torch's would be scanned.
+            try:
+                return super().compile(signature)
+            finally:
+                if collects:
+                    gc.enable()

@@ -24,8 +24,8 @@ def _compress(lo: int, hi: int, edges: Array, num_src: int, ptr: Array, src: Arr
             row += 1
             ptr[row] = e
         src[e] = j
-    if hi == len(src):
-        ptr[row + 1 :] = hi
+    for i in range(row + 1, len(ptr) if hi == len(src) else 0):
+        ptr[i] = hi
     return True
 
 
@@ -41,10 +41,10 @@ def compress_sorted(edges: Tensor, num_src: int, num_dst: int) -> tuple[Tensor, 
 def _count(lo: int, hi: int, key: Array, counts: Array) -> None:
     parts = len(counts)
     for part in range(lo, hi):
-        count = counts[part]
-        count[:] = 0
-        for k in key[len(key) * part // parts : len(key) * (part + 1) // parts]:
-            count[k] += 1
+        for k in range(counts.shape[1]):
+            counts[part, k] = 0
+        for e in range(len(key) * part // parts, len(key) * (part + 1) // parts):
+            counts[part, key[np.uint64(e)]] += 1
 
 
 @kernel

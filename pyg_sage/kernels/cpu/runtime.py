@@ -35,29 +35,38 @@ def optional(tensor: Tensor | None, like: Tensor, dims: int = 1) -> Array:
     return array(tensor)
 
 
+def _hint(builder: Any, data: Any, position: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [position]), cgutils.voidptr_t)
+    int32 = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [address, int32(0), int32(3), int32(1)])
+
+
 @intrinsic
 def prefetch(typing_context: Any, values: Any, position: Any) -> Any:
     """In a kernel: starts loading `values.flat[position]`. Any position is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        offset = context.cast(builder, args[1], signature.args[1], numba.int64)
-        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-        int32 = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, int32(0), int32(3), int32(1)])
+        _hint(builder, context.make_array(values)(context, builder, args[0]).data, args[1])
         return context.get_dummy_value()
 
-    return numba.void(values, position), generate
+    return numba.void(values, numba.int64), generate
 
 
-@inline
-def prefetch_row(matrix: Array, row: int, width: int) -> None:
+@intrinsic
+def prefetch_row(typing_context: Any, matrix: Any, row: Any, width: Any) -> Any:
     """In a kernel: starts loading the first `width` entries of a row, which need not exist."""
-    start = np.int64(row) * matrix.shape[1]
-    for c in range(0, width, 16):
-        prefetch(matrix, start + c)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, int64 = context.make_array(matrix)(context, builder, args[0]), ir.IntType(64)
+        start = builder.mul(args[1], builder.extract_value(rows.shape, 1))
+        stop = builder.add(start, args[2])
+        with cgutils.for_range_slice(builder, start, stop, int64(16)) as (position, _):
+            _hint(builder, rows.data, position)
+        return context.get_dummy_value()
+
+    return numba.void(matrix, numba.int64, numba.int64), generate
 
 
 @inline
