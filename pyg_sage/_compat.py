@@ -64,6 +64,15 @@ def has_hooks(module: Any) -> bool:
         return True
 
 
+def members(module: Any, first: str, second: str) -> tuple[Any, Any]:
+    """Two parameters or two submodules, without the failed search that `getattr` starts with."""
+    try:
+        found = module._parameters if first in module._parameters else module._modules
+        return found[first], found[second]
+    except (AttributeError, KeyError):
+        return getattr(module, first), getattr(module, second)
+
+
 def is_stock_propagate(function: Any, cls: type, stock: Any) -> bool:
     """Whether `function` is `stock`, or what PyG generated in its place for `cls` or a base."""
     new, old = getattr(cls, "_jinja_propagate", None), getattr(cls, "_orig_propagate", None)
@@ -97,10 +106,26 @@ def set_attributes(store: Any, values: dict[str, Any]) -> None:
 
 def with_attributes(data: Any, values: dict[str, Any]) -> Any:
     """What `Data.__copy__` gives, with other attributes, in a fraction of its time."""
-    out, store = object.__new__(type(data)), object.__new__(type(data._store))
-    out.__dict__.update(data.__dict__, _store=store)
-    store.__dict__.update(data._store.__dict__, _mapping=values, _parent=weakref.ref(out))
-    store.__dict__.pop("_cached_attr", None)
+    out = object.__new__(type(data))
+    out.__dict__.update(data.__dict__, _store=_store_like(data._store, values, out))
+    return out
+
+
+def typed_copy(data: Any) -> Any:
+    """What `HeteroData.__copy__` gives, in a fraction of its time."""
+    out, shared = object.__new__(type(data)), data._global_store
+    own = {"_global_store": _store_like(shared, dict(shared._mapping), out)}
+    for name in "_node_store_dict", "_edge_store_dict":
+        stores = vars(data)[name].items()
+        own[name] = {kind: _store_like(s, dict(s._mapping), out) for kind, s in stores}
+    out.__dict__.update(data.__dict__, **own)
+    return out
+
+
+def _store_like(store: Any, values: dict[str, Any], parent: Any) -> Any:
+    out = object.__new__(type(store))
+    out.__dict__.update(store.__dict__, _mapping=values, _parent=weakref.ref(parent))
+    out.__dict__.pop("_cached_attr", None)
     return out
 
 

@@ -10,7 +10,7 @@ from torch.nn.modules import module as all_modules
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from pyg_sage import WeightedSAGEConv, _compat
 from pyg_sage.nn.conv import can_fuse
@@ -67,6 +67,27 @@ def test_a_copy_with_other_attributes():
     assert vars(ours).keys() == vars(theirs).keys() and ours.stores[0]._parent() is ours
     assert vars(ours.stores[0]).keys() == vars(theirs.stores[0]).keys()
     assert ours.a == 2 and not ours.is_node_attr("a") and len(data.a) == 3
+
+
+def test_a_typed_copy():
+    data = HeteroData(user={"x": torch.ones(3, 1)}, user__to__user={"a": 1}, name="graph")
+    ours, theirs = _compat.typed_copy(data), copy.copy(data)
+    assert vars(ours).keys() == vars(theirs).keys() and ours.to_dict() == theirs.to_dict()
+    for store, other in zip(ours.stores, theirs.stores, strict=True):
+        assert vars(store).keys() == vars(other).keys() and store._parent() is ours
+        store.added = 1
+    ours["item"].added = 1
+    assert "added" not in data and data.node_types == ["user"]
+
+
+def test_members():
+    conv = WeightedSAGEConv(2, 3)
+    assert _compat.members(conv, "Q", "W") == (conv.Q, conv.W)
+    for _ in "as a parameter", "as a plain attribute":
+        weight, bias = _compat.members(conv.Q, "weight", "bias")
+        assert weight is conv.Q.weight and bias is conv.Q.bias
+        del conv.Q.bias
+        conv.Q.bias = torch.ones(3)
 
 
 def test_shared_storage():

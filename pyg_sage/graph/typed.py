@@ -1,7 +1,6 @@
 """Node and edge types. A homogeneous graph is the case of one of each, `NODES` and `EDGES`."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -122,15 +121,18 @@ def find_edge_type(given: Any, edge_types: Collection[EdgeType]) -> EdgeType:
     raise ValueError(f"{given!r:.80} does not name one of the edge types {list(edge_types)}")
 
 
-@contextmanager
-def naming(kind: NodeType | EdgeType) -> Iterator[None]:
+class naming:  # Not `contextmanager`, which costs a small batch too much.
     """Makes a ValueError say which node or edge type it is about."""
-    try:
-        yield
-    except ValueError as error:
-        if kind in (NODES, EDGES):
-            raise
-        raise ValueError(f"for {kind!r}, {error}") from None
+
+    def __init__(self, kind: NodeType | EdgeType) -> None:
+        self.kind = kind
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: Any, error: Any, traceback: Any) -> None:
+        if isinstance(error, ValueError) and self.kind not in (NODES, EDGES):
+            raise ValueError(f"for {self.kind!r}, {error}") from None
 
 
 def _without_edges(num_src: int, num_dst: int, device: torch.device) -> Graph:

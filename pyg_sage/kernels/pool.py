@@ -26,8 +26,8 @@ _MAX_AGE = 512  # A buffer that served none of this many requests leaves the poo
 _CACHE_LINE = 64
 
 _requests = itertools.count()
-#: Each buffer and the array that it was last lent as, by the number of that request.
-_buffers: dict[int, tuple[np.ndarray, weakref.ref[np.ndarray]]] = {}
+#: By the number of its last request: a buffer's size, the array that it was lent as, and itself.
+_buffers: dict[int, tuple[int, weakref.ref[np.ndarray], np.ndarray]] = {}
 
 
 def _allocate(size: int) -> np.ndarray:
@@ -39,16 +39,19 @@ def _lend(size: int) -> np.ndarray:
     request = next(_requests)
     _buffers.pop(request - _MAX_AGE, None)
     pooled = _buffers.copy()  # Other threads may change the original.
-    idle = {key: len(buffer) for key, (buffer, lent) in pooled.items() if lent() is None}
-    fits = [(length, -key) for key, length in idle.items() if size <= length <= 2 * size]
-    if fits and (entry := _buffers.pop(-min(fits)[1], None)):  # The smallest, then the latest.
-        buffer = entry[0]
+    best, limit = -1, 2 * size
+    for key, (length, lent, _) in pooled.items():  # The smallest that fits, then the latest.
+        if size <= length <= limit and lent() is None:
+            best, limit = key, length
+    if entry := _buffers.pop(best, None):
+        buffer = entry[2]
     elif size > _MAX_BYTES:
         release_memory()
         return _allocate(size)
     else:
         buffer = _allocate(size + size // 8)
-        total = len(buffer) + sum(len(other) for other, _ in pooled.values())
+        idle = {key: length for key, (length, lent, _) in pooled.items() if lent() is None}
+        total = len(buffer) + sum(length for length, *_ in pooled.values())
         excess = max(total - _MAX_TOTAL_BYTES, sum(idle.values()) - _MAX_IDLE_BYTES)
         for key, length in idle.items():
             if excess > 0:
@@ -57,7 +60,7 @@ def _lend(size: int) -> np.ndarray:
         if excess > 0:
             return buffer[:size]
     array = np.frombuffer(buffer.data, np.uint8, size)  # Unlike a slice, it outlives its views.
-    _buffers[request] = buffer, weakref.ref(array)
+    _buffers[request] = len(buffer), weakref.ref(array), buffer
     return array
 
 

@@ -11,7 +11,7 @@ import os
 import signal
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -23,19 +23,22 @@ from pyg_sage._compat import torch_library
 from pyg_sage.kernels import switched_on
 
 _MIN_PARALLEL_WORK = 200_000
+_MIN_PARALLEL_PRODUCT = 16_000_000
 _RANGES_PER_THREAD = 4
 _RANGE_WORK = 1_000_000  # Each range takes the GIL again, so only long jobs are cut finer.
 _PID = os.getpid()
 _Task = ctypes.CFUNCTYPE(None)
 _executor = ThreadPoolExecutor(thread_name_prefix="pyg_sage")  # It starts no thread until used.
-_openmp = None  # The entry point of torch's OpenMP runtime, where that has GNU's interface.
-if switched_on("PYG_SAGE_OPENMP"):
-    _openmp = getattr(ctypes.CDLL(torch_library()), "GOMP_parallel", None)
+_torch = ctypes.CDLL(torch_library()) if switched_on("PYG_SAGE_OPENMP") else None
+_openmp = getattr(_torch, "GOMP_parallel", None)  # Where torch's runtime has GNU's interface.
+_set_mkl_threads = getattr(_torch, "MKL_Set_Num_Threads_Local", None)  # For the calling thread.
+_sharing: set[int] = set()  # The threads that are in a job of `share_out`.
 
 
 def num_threads() -> int:
-    """Torch's thread count, or 1 in a forked child, where GNU OpenMP's threads are gone."""
-    return torch.get_num_threads() if os.getpid() == _PID else 1
+    """Torch's thread count; 1 in a forked child, where OpenMP's threads are gone, or in a job."""
+    alone = os.getpid() != _PID or threading.get_ident() in _sharing
+    return 1 if alone else torch.get_num_threads()
 
 
 @contextmanager
@@ -99,3 +102,45 @@ def parallel(
     if errors:
         raise errors[0]
     return results
+
+
+def share_out(
+    calls: Mapping[Any, Callable[[], Any]], work: dict[Any, int] | None, divisible: bool = True
+) -> dict[Any, Any]:
+    """The results of `calls`, which threads share out by their `work`, the largest first.
+
+    That wakes the threads once, where `parallel` in each call would wake them many times. Calls
+    run in turn if `work` is None, or if they use `parallel` (`divisible`) and are too uneven.
+    """
+    total = sum(work.values()) if work and len(work) > 1 else 0
+    threads = num_threads() if total >= _MIN_PARALLEL_WORK else 1
+    if not work or threads == 1 or (divisible and max(work.values()) * threads > total):
+        return {key: call() for key, call in calls.items()}
+    results, waiting = dict.fromkeys(calls), iter(sorted(work, key=work.__getitem__, reverse=True))
+
+    def drain(lo: int, hi: int) -> None:
+        _sharing.add(threading.get_ident())
+        try:
+            for key in waiting:
+                results[key] = calls[key]()
+        finally:
+            _sharing.discard(threading.get_ident())
+
+    with defer_interrupt():
+        parallel(drain, min(len(work), threads), total)
+    return results
+
+
+def with_products(size: int, function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, whose matrix products have at most `size` multiply-adds.
+
+    Small ones stay on this thread, where their inputs are cached. Torch makes MKL split them all.
+    """
+    threads = torch.get_num_threads()
+    if size >= _MIN_PARALLEL_PRODUCT or threads == 1 or _set_mkl_threads is None:
+        return function(*args)
+    try:
+        _set_mkl_threads(1)
+        return function(*args)
+    finally:
+        _set_mkl_threads(threads)

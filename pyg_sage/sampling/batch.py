@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import SparseTensor
 
-from pyg_sage._compat import attributes, set_attributes, storage_of, with_attributes
+from pyg_sage._compat import attributes, set_attributes, storage_of, typed_copy, with_attributes
 from pyg_sage.graph import CompressedData, CompressedHeteroData, Graph, check_ids, sparse
 from pyg_sage.graph.attributes import Level, level_of, other_keys, select, shape_of
 from pyg_sage.graph.block import attach_blocks
@@ -34,7 +34,8 @@ class BatchBuilder:
         """The sample's batch, with `fields` on top."""
         like = self.data if self.template is None else self.template
         if self.sampler.typed:
-            return self._fill_types(copy.copy(like), sample, fields)
+            is_stock = type(like).__copy__ is HeteroData.__copy__
+            return self._fill_types((typed_copy if is_stock else copy.copy)(like), sample, fields)
         own = {"batch": sample.batch, "num_sampled_nodes": sample.num_sampled_nodes}
         own["num_sampled_edges"] = sample.num_sampled_edges
         for _, values in fields:

@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -19,6 +19,7 @@ from pyg_sage.graph.typed import EDGES, NODES, EdgeType, NodeType, has_edges, na
 from pyg_sage.kernels.cpu.runtime import array
 from pyg_sage.kernels.cpu.trees import TreeTables
 from pyg_sage.kernels.devices import runs_triton
+from pyg_sage.kernels.threads import share_out
 from pyg_sage.sampling import subgraphs
 from pyg_sage.sampling.backend import Backend
 from pyg_sage.sampling.policies import Timed, Uniform, Weighted, check_weights
@@ -177,13 +178,7 @@ class HopSampler:
         seed_rows = tables.rows(seeds) if merge else None
         steps = []
         for hop in range(self.num_hops):
-            drawn, type_key = {}, key
-            for kind, policy in policies.items():
-                table, fanout = tables[kind[2]], self.fanouts[kind][hop]
-                if len(table.frontier) and policy.num_ids:
-                    drawn[kind] = policy.draw(table, fanout, type_key, gaps.get(kind), ticks)
-                type_key += _KEY_STEP
-            steps.append(tables.add(drawn))
+            steps.append(tables.add(self._draw(tables, hop, key, gaps, ticks)))
             if not self.grows_trees:  # Hidden edges end at seeds, and no node is expanded twice.
                 gaps = {}
 
@@ -193,6 +188,18 @@ class HopSampler:
             self._idle_tables.append(tables)
         return out
 
+    def _draw(self, tables: Any, hop: int, key: int, gaps: Any, ticks: Any) -> dict[EdgeType, Any]:
+        """One hop's edges, for each type that can have any."""
+        calls, work = {}, {}
+        for number, (kind, policy) in enumerate(self.policies.items()):
+            table, fanout = tables[kind[2]], self.fanouts[kind][hop]
+            if (rows := len(table.frontier)) and policy.num_ids:
+                type_key = key + number * _KEY_STEP
+                calls[kind] = partial(policy.draw, table, fanout, type_key, gaps.get(kind), ticks)
+                degree = policy.num_ids // self.node_counts[kind[2]]
+                work[kind] = 8 * rows * (2 + (degree if fanout < 0 else min(degree, fanout)))
+        return share_out(calls, None if self.backend.speculative else work)
+
     def _borrow_tables(self) -> Any:
         try:
             return TreeTables(self.node_counts) if self.grows_trees else self._idle_tables.pop()
@@ -200,19 +207,17 @@ class HopSampler:
             return self.backend.row_tables(self.node_counts)
 
     def _edges(
-        self, kind: EdgeType, tables: Any, steps: list[dict[EdgeType, Any]], hidden: Any
-    ) -> tuple[Tensor, Tensor, list[int]]:
-        """One type's `edge_index` and edge ids, and how many edges each hop drew."""
-        counts = [len(step[kind].sources) if kind in step else 0 for step in steps]
+        self, kind: EdgeType, tables: Any, hops: list[Any], hidden: Any
+    ) -> tuple[Tensor, Tensor]:
+        """One type's `edge_index` and edge ids. `hops` has None where it drew nothing."""
         if self.settings.subgraph_type == SubgraphType.induced:
             graph, pairs = self.graphs[kind], hidden.get(kind)
-            ends, ids = subgraphs.induced(graph, tables[kind[0]], tables[kind[2]], pairs)
-        else:
-            ends, ids = self.policies[kind].edges.join([s[kind] for s in steps if kind in s])
-        return ends, ids, counts
+            return subgraphs.induced(graph, tables[kind[0]], tables[kind[2]], pairs)
+        return self.policies[kind].edges.join([hop for hop in hops if hop is not None])
 
     def _plain_sample(self, tables: Any, steps: list[Any], hidden: Any) -> Sample:
-        ends, ids, edges_per_hop = self._edges(EDGES, tables, steps, hidden)
+        hops = [step.get(EDGES) for step in steps]
+        (ends, ids), edges_per_hop = self._edges(EDGES, tables, hops, hidden), _edge_counts(hops)
         table, kind = tables[NODES], self.settings.subgraph_type
         nodes, trees = table.finish()
         if kind == SubgraphType.bidirectional:
@@ -222,12 +227,19 @@ class HopSampler:
 
     def _typed_sample(self, tables: Any, steps: list[Any], hidden: Any) -> TypedSample:
         out = TypedSample({}, {}, {}, {}, {}, {}, {})
+        calls: dict[Any, Any] = {name: table.finish for name, table in tables.items()}
+        work = {name: sum(table.nodes_per_hop) // 3 for name, table in tables.items()}
         for kind in self.graphs:
-            ends, out.edge[kind], counts = self._edges(kind, tables, steps, hidden)
-            out.edge_index[kind], out.num_sampled_edges[kind] = ends, counts
-            out.row[kind], out.col[kind] = ends.unbind()
+            hops = [step.get(kind) for step in steps]
+            counts = out.num_sampled_edges[kind] = _edge_counts(hops)
+            calls[kind], work[kind] = partial(self._edges, kind, tables, hops, hidden), sum(counts)
+        induced = self.settings.subgraph_type == SubgraphType.induced  # Its types share tables.
+        found = share_out(calls, None if induced or self.backend.speculative else work)
+        for kind in self.graphs:
+            out.edge_index[kind], out.edge[kind] = found[kind]
+            out.row[kind], out.col[kind] = out.edge_index[kind].unbind()
         for name, table in tables.items():
-            out.node[name], out.batch[name] = table.finish()
+            out.node[name], out.batch[name] = found[name]
             out.num_sampled_nodes[name] = table.nodes_per_hop
         if not self.grows_trees:
             out.batch = None
@@ -237,3 +249,7 @@ class HopSampler:
             out = out.to_bidirectional()
             out.edge_index = {}
         return out
+
+
+def _edge_counts(hops: list[Any]) -> list[int]:
+    return [0 if hop is None else len(hop.sources) for hop in hops]

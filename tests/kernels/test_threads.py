@@ -1,6 +1,7 @@
 import _thread
 import ctypes
 import operator
+import re
 import runpy
 import signal
 import subprocess
@@ -10,10 +11,11 @@ import threading
 import numpy as np
 import pytest
 import torch
+from torch.__config__ import parallel_info
 
 from pyg_sage import WeightedSAGEConv
 from pyg_sage.kernels import threads
-from pyg_sage.kernels.threads import defer_interrupt, parallel
+from pyg_sage.kernels.threads import defer_interrupt, parallel, share_out
 from tests.commands import ENVIRONMENT
 
 LARGE = 10**9
@@ -52,6 +54,28 @@ def test_the_conv_gives_what_one_thread_gives(runtime, set_threads):
     on_two = step()
     set_threads(1)
     torch.testing.assert_close(on_two, step())
+
+
+@pytest.mark.parametrize(("largest", "inner_threads"), [(LARGE, 1), (10 * LARGE, 2)])
+def test_calls_are_shared_out_if_they_fill_the_threads(runtime, largest, inner_threads):
+    work = {"a": LARGE // 2, "b": largest, "c": LARGE}
+    calls = {key: lambda key=key: (key, len(parallel(items, 2, LARGE))) for key in work}
+    assert list(share_out(calls, work).items()) == [(key, (key, inner_threads)) for key in work]
+    with pytest.raises(ZeroDivisionError):
+        share_out(calls | {"b": lambda: 1 / 0}, work)
+    assert threads.num_threads() == 2
+
+
+@pytest.mark.skipif(threads._set_mkl_threads is None, reason="needs torch's MKL")
+def test_small_products_stay_on_one_thread_and_later_ones_do_not(set_threads):
+    def mkl_threads():
+        return int(re.findall(r"mkl_get_max_threads\(\) : (\d+)", parallel_info())[0])
+
+    set_threads(2)
+    assert [threads.with_products(size, mkl_threads) for size in (1_000, LARGE)] == [1, 2]
+    with pytest.raises(ZeroDivisionError):
+        threads.with_products(1_000, operator.truediv, 1, 0)
+    assert mkl_threads() == 2
 
 
 def test_an_error_reaches_the_caller(runtime):

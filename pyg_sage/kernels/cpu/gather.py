@@ -80,14 +80,15 @@ def _gather(
     distance = _LINES_AHEAD // (span // _LINE + 2)
     for i in range(lo, hi):
         ahead = index[min(i + distance, hi - 1)] * width
-        for offset in range(0, span, _LINE):
-            prefetch(source, ahead + offset)
-        prefetch(source, ahead + span - 1)
         at, start = i * width, index[i] * width
-        if streams:
+        prefetch(source, ahead + span - 1)
+        if streams:  # Line by line, so that loads and stores are in flight together.
             for offset in range(0, width, _LINE):
+                prefetch(source, ahead + offset)
                 _stream_line(out, at + offset, source, start + offset)
         else:
+            for offset in range(0, span, _LINE):
+                prefetch(source, ahead + offset)
             _copy(out, at, source, start, width)
     _fence()
 

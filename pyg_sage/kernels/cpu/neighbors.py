@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.kernels.cpu.random import stream, uniform
-from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
+from pyg_sage.kernels.cpu.runtime import Array, array, inline, kernel, prefetch
 from pyg_sage.kernels.cpu.search import bisect, find
 from pyg_sage.kernels.pool import empty_array
 from pyg_sage.kernels.threads import parallel
@@ -20,7 +20,6 @@ from pyg_sage.kernels.threads import parallel
 _AHEAD = 128
 _GROUP = 32
 _LANES = 16
-_MANY = 6_000  # Nodes whose row pointers are worth reading on several threads.
 
 
 class Gaps(NamedTuple):
@@ -63,18 +62,14 @@ def _merge_runs(start: Array, stop: Array, hidden: Array) -> None:
 
 
 @kernel
-def _plan(
-    nodes: Array, ptr: Array, fanout: int, replace: bool, latest: bool, gaps: tuple, out: Array
-) -> int:
-    """Lists each node's first visible edge, visible degree and offset; returns the hop's size.
+def _plan(fanout: int, replace: bool, latest: bool, gaps: tuple, out: Array) -> int:
+    """Turns each node's span into its first visible edge, its visible degree and its offset.
 
-    With an empty `ptr`, `out` comes with the nodes' spans.
+    Returns the hop's size. The degrees end with the largest of them.
     """
-    if len(ptr):
-        _spans(0, len(nodes), nodes, ptr, out)
     (start, _, hidden), first, degree, offsets = gaps, out[0], out[1], out[2]
-    total = 0
-    for i in range(len(nodes)):
+    total = largest = 0
+    for i in range(len(first) - 1):
         lo, hi = first[i], degree[i]
         if len(start):
             lo -= hidden[bisect(start, lo, 0, len(start))]
@@ -84,7 +79,8 @@ def _plan(
         first[i], degree[i], offsets[i] = lo, hi - lo, total
         takes_all = fanout < 0 or hi == lo or (hi - lo < fanout and not replace)
         total += hi - lo if takes_all else fanout
-    degree[-1], offsets[-1] = 0, total
+        largest = max(largest, hi - lo)
+    degree[-1], offsets[-1] = largest, total
     return total
 
 
@@ -123,36 +119,53 @@ def _spans_until(lo: int, hi: int, nodes: Array, ptr: Array, past: tuple, out: A
                     prefetch(time, at + (half >> 1))
 
 
-@kernel
-def _resolve(graph: tuple, gaps: tuple, sources: Array, ids: Array) -> None:
+@inline
+def _resolve(lo: int, hi: int, graph: tuple, gaps: tuple, sources: Array, ids: Array) -> None:
     """Turns positions among the visible edges, in `ids`, into those edges' sources and ids."""
     (src, edge_id), (_, visible, hidden) = graph, gaps
-    if len(visible):
-        for e in range(len(ids)):
-            ids[e] += hidden[bisect(visible, ids[e] + 1, 0, len(visible))]
-    for e in range(len(ids)):
-        ahead, position = ids[np.uint64(min(e + _AHEAD, len(ids) - 1))], np.uint64(ids[e])
+    for e in range(lo, hi if len(visible) else lo):
+        ids[e] += hidden[bisect(visible, ids[e] + 1, 0, len(visible))]
+    for e in range(lo, hi):
+        at = np.uint64(e)
+        ahead, position = ids[np.uint64(min(e + _AHEAD, hi - 1))], np.uint64(ids[at])
         prefetch(src, ahead)
-        sources[e] = src[position]
+        sources[at] = src[position]
         if len(edge_id):
             prefetch(edge_id, ahead)
-            ids[e] = edge_id[position]
+            ids[at] = edge_id[position]
 
 
 @kernel
 def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
     """Picks first and reads afterwards. Loading during the picks is slower on large graphs."""
     plan, key, row, streams, replace, sources, out = job
-    taken = np.zeros(plan[1, lo : hi + 1].max() // 64 + 1, np.int64)
+    taken, stop = np.empty(plan[1, -1] // 64 + 1, np.int64), plan[2, hi]
+    for j in range(len(taken)):
+        taken[j] = 0
     for i in range(lo, hi):
         first, degree, at = plan[0, i], plan[1, i], plan[2, i]
-        count, state = plan[2, i + 1] - at, stream(key, streams[i] if len(streams) else row + i)
+        count = plan[2, i + 1] - at
+        if count == degree and not replace:
+            # A fixed length needs no branch, and later rows write over the excess.
+            if count <= _LANES and at + _LANES <= stop:
+                for j in range(_LANES):
+                    out[np.uint64(at + j)] = first + j
+            else:
+                for j in range(count):
+                    out[np.uint64(at + j)] = first + j
+            continue
+        state = stream(key, streams[i] if len(streams) else row + i)
         if replace:
             for j in range(count):
                 out[np.uint64(at + j)] = first + np.int64(uniform(state, j) * degree)
-        elif count == degree:
+        elif degree <= 64:  # As below, with the bits in a register.
+            bits = 0
             for j in range(count):
-                out[np.uint64(at + j)] = first + j
+                last = degree - count + j
+                pick = np.int64(uniform(state, j) * (last + 1))
+                pick = last if bits >> pick & 1 else pick
+                bits |= 1 << pick
+                out[np.uint64(at + j)] = first + pick
         else:  # Floyd's algorithm, with a bit for each neighbour.
             for j in range(count):
                 last = degree - count + j
@@ -162,7 +175,7 @@ def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
                 out[np.uint64(at + j)] = first + pick
             for j in range(count):
                 taken[np.uint64((out[np.uint64(at + j)] - first) >> 6)] = 0
-    _resolve(graph, gaps, sources[plan[2, lo] : plan[2, hi]], out[plan[2, lo] : plan[2, hi]])
+    _resolve(plan[2, lo], plan[2, hi], graph, gaps, sources, out)
 
 
 @kernel
@@ -209,7 +222,7 @@ def _race(weight: Array, count: int, state: np.uint64, times: Array, picks: Arra
 @kernel
 def _draw_weighted(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple, weight: Array) -> None:
     (plan, key, row, streams, replace, sources, out), (_, visible, hidden) = job, gaps
-    largest = plan[1, lo : hi + 1].max()
+    largest = plan[1, -1]
     own, scratch = np.empty(largest, weight.dtype), np.empty(largest, np.float64)
     picks = np.empty(largest, np.int64)
     for i in range(lo, hi):
@@ -239,7 +252,7 @@ def _draw_weighted(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple, weig
             _race(weights, count, state, scratch, picks)
             for j in range(count):
                 out[at + j] = first + picks[j]
-    _resolve(graph, gaps, sources[plan[2, lo] : plan[2, hi]], out[plan[2, lo] : plan[2, hi]])
+    _resolve(plan[2, lo], plan[2, hi], graph, gaps, sources, out)
 
 
 @kernel
@@ -281,7 +294,8 @@ def _among(lo: int, hi: int, job: tuple, graph: tuple, sources: Array, ids: Arra
             for node in neighbors:
                 count += member[np.uint32(node)]
             offsets[i + 1] = count
-    _resolve(graph, no_gaps, sources[offsets[lo] : offsets[hi]], ids[offsets[lo] : offsets[hi]])
+    if len(ids):
+        _resolve(offsets[lo], offsets[hi], graph, no_gaps, sources, ids)
 
 
 class Edges:
@@ -336,11 +350,10 @@ class Edges:
         if past is not None and past.time is not None:
             times = past.trees, past.until, past.time.numpy()
             parallel(_spans_until, count, 100 * count, nodes, ptr, times, plan)
-            ptr, latest = _NONE, past.latest and fanout >= 0
-        elif count > _MANY:
-            parallel(_spans, count, 40 * count, nodes, ptr, plan)
-            ptr = _NONE
-        size = _plan(nodes, ptr, fanout, replace, latest, runs, plan)
+            latest = past.latest and fanout >= 0
+        else:
+            parallel(_spans, count, 32 * count, nodes, ptr, plan)
+        size = _plan(fanout, replace, latest, runs, plan)
         sources, ids = empty_array(size, np.int32), empty_array(size, np.int64)
         job = plan, key, row, streams, replace and fanout >= 0, sources, ids
         args = job, graph, runs

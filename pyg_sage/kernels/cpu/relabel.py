@@ -1,5 +1,6 @@
 """Gives the nodes of a batch their rows, in order of first appearance, on the CPU."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from pyg_sage.kernels.cpu.neighbors import Hop
 from pyg_sage.kernels.cpu.runtime import Array, array, kernel, prefetch
 from pyg_sage.kernels.pool import empty_array
-from pyg_sage.kernels.threads import parallel
+from pyg_sage.kernels.threads import share_out
 
 _AHEAD = 256
 NO_SEEDS = np.empty(0, np.int64)
@@ -75,10 +76,11 @@ class RowTable:
         """The rows of nodes that are in the batch."""
         return np.subtract(self.table[nodes], self.base, dtype=np.int64)
 
-    def add(self, nodes: Array) -> None:
+    def add(self, *groups: Array) -> None:
         """Replaces int32 nodes by their rows, and gives the next rows to those that are new."""
-        fresh = self._room(min(len(nodes), len(self.table) + 1))
-        self.size += _relabel(nodes, self.table, self.base, self.size, fresh)
+        for nodes in groups:
+            fresh = self._room(min(len(nodes), len(self.table) + 1))
+            self.size += _relabel(nodes, self.table, self.base, self.size, fresh)
 
     def advance(self) -> None:
         """Ends a hop: the nodes that it added become the frontier."""
@@ -114,23 +116,13 @@ class RowTables(dict[str, RowTable]):
         if len(hops) == 1:
             for edge_type, hop in hops.items():
                 self[edge_type[0]].add(hop.sources)
-        else:
-            self._add_in_parallel(hops)
+        else:  # A table numbers its nodes in order, so threads share out the types.
+            groups: dict[str, list[Array]] = {}
+            for edge_type, hop in hops.items():
+                groups.setdefault(edge_type[0], []).append(hop.sources)
+            work = {kind: 3 * sum(map(len, group)) for kind, group in groups.items()}
+            calls = {kind: partial(self[kind].add, *group) for kind, group in groups.items()}
+            share_out(calls, work, divisible=False)
         for table in self.values():
             table.advance()
         return hops
-
-    def _add_in_parallel(self, hops: dict[Any, Hop]) -> None:
-        """A table numbers its nodes in order, so threads share out the types, the largest first."""
-        groups: dict[str, list[Array]] = {}
-        for edge_type, hop in hops.items():
-            groups.setdefault(edge_type[0], []).append(hop.sources)
-        sizes = {kind: sum(map(len, group)) for kind, group in groups.items()}
-        waiting = iter(sorted(groups, key=sizes.__getitem__, reverse=True))
-
-        def drain(lo: int, hi: int) -> None:
-            for kind in waiting:
-                for sources in groups[kind]:
-                    self[kind].add(sources)
-
-        parallel(drain, len(groups), 3 * sum(sizes.values()))

@@ -4,6 +4,7 @@ Trees are taken one at a time, so that a hash table of one tree's nodes stays in
 threads can share the trees out.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pyg_sage.kernels.cpu.neighbors import Hop
 from pyg_sage.kernels.cpu.relabel import NO_SEEDS
 from pyg_sage.kernels.cpu.runtime import Array, array, inline, kernel
 from pyg_sage.kernels.pool import empty_array
-from pyg_sage.kernels.threads import parallel
+from pyg_sage.kernels.threads import parallel, share_out
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -156,18 +157,20 @@ class TreeTables(dict[str, TreeTable]):
         groups: dict[str, list[tuple[Hop, Array]]] = {}
         for (src, _, dst), hop in hops.items():
             groups.setdefault(src, []).append((hop, self[dst].frontier_trees))
-        for kind, group in groups.items():
-            if len(group) == 1:
-                hop, owners = group[0]
-                self[kind].add(hop.offsets, owners, hop.sources, self.num_trees)
-            else:
-                self._add_together(self[kind], group)
+        work = {kind: 10 * sum(len(hop.ids) for hop, _ in group) for kind, group in groups.items()}
+        calls = {kind: partial(self._add_together, self[kind], groups[kind]) for kind in groups}
+        # Only half of a table's work divides among threads, so they take whole tables if they can.
+        share_out(calls, work, divisible=4 * max(work.values(), default=0) > 3 * sum(work.values()))
         for table in self.values():
             table.advance()
         return hops
 
     def _add_together(self, table: TreeTable, group: list[tuple[Hop, Array]]) -> None:
         """One after another, each edge type would enter the nodes of those before it again."""
+        if len(group) == 1:
+            ((hop, owners),) = group
+            table.add(hop.offsets, owners, hop.sources, self.num_trees)
+            return
         starts, offsets = [0], []
         for hop, _ in group:
             offsets.append(hop.offsets[:-1] + starts[-1])
