@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -156,6 +157,11 @@ class Block:
         graph = Graph(ptr - edges.start if edges.start else ptr, self.graph.src[edges], num_src)
         return Block(graph, None if self.weight is None else self.weight[edges], self)
 
+    @property
+    def sources_read(self) -> int:
+        """How many first sources a layer needs for this block."""
+        return self.graph.num_src if self.graph.num_edges else 0
+
     @cached_property
     def transposed(self) -> Graph:
         return self.graph.transpose()
@@ -184,29 +190,58 @@ def counts_add_up(
     return sum(nodes_per_hop) == num_nodes and sum(edges_per_hop) == num_edges
 
 
+def first_rows(
+    block: Block, rows: int, counts: tuple[Any, Any, Any], min_sources: int = 0
+) -> Block:
+    """The edges into a batch's first destinations, with as many first sources as they read.
+
+    `counts` has the sources, the destinations and the edges by hop. The edges themselves are read,
+    so counts that a transform made stale do no harm. On a GPU that would make the host wait, so
+    counts that add up are used and asserted instead.
+    """
+    found = _counted(block, rows, *counts) if block.graph.src.is_cuda else None
+    edges, sources = found or _read(block.graph, rows)
+    return block.part(slice(0, rows), slice(0, edges), max(sources, min_sources))
+
+
+def _read(graph: Graph, rows: int) -> tuple[int, int]:
+    ptr: Any = graph.ptr
+    src: Any = graph.src
+    if src.is_cpu:
+        ptr, src = ptr.numpy(), src.numpy()  # Less overhead.
+    edges = int(ptr[rows]) if graph.num_edges else 0
+    return edges, int(src[:edges].max()) + 1 if edges else 0
+
+
+def _counted(
+    block: Block, rows: int, sources_per_hop: Any, nodes_per_hop: Any, edges_per_hop: Any
+) -> tuple[int, int] | None:
+    graph, sampled, counts = block.graph, block.sampled, (nodes_per_hop, edges_per_hop)
+    ends, fits = list(accumulate(nodes_per_hop)), sum(sources_per_hop) == graph.num_src
+    if not (fits and rows in ends and counts_add_up(*counts, graph.num_dst, graph.num_edges)):
+        return None
+    hop = ends.index(rows)
+    edges, sources = sum(edges_per_hop[: hop + 1]), sum(sources_per_hop[: hop + 2])
+    if sampled is None or (sampled.nodes_per_hop, sampled.edges_per_hop) != counts:
+        assert_async((graph.ptr[rows] == edges) & (graph.src[:edges] < sources).all())
+    return edges, sources if edges else 0
+
+
 def trim(
     block: Block, num_layers: int, nodes_per_hop: list[int], edges_per_hop: list[int] | None
 ) -> list[Block]:
-    """For each layer, the first rows of a sampled batch: as many as the seeds depend on.
-
-    The rows are read off the edges themselves, so counts that a transform made stale do no harm.
-    On a GPU that would make the host wait, so counts that add up are used and asserted instead.
-    """
-    graph, sampled, counts = block.graph, block.sampled, (nodes_per_hop, edges_per_hop)
-    counted = graph.src.is_cuda and counts_add_up(*counts, graph.num_dst, graph.num_edges)
-    ptr, src = (t.numpy() if t.is_cpu else t for t in (graph.ptr, graph.src))  # Less overhead.
+    """For each layer, the first rows of a batch with no types: as many as the seeds depend on."""
     blocks, rows = [], int(nodes_per_hop[0])
-    for hop in range(num_layers):
-        if counted and edges_per_hop is not None:
-            edges, sources = sum(edges_per_hop[: hop + 1]), sum(nodes_per_hop[: hop + 2])
-            if sampled is None or (sampled.nodes_per_hop, sampled.edges_per_hop) != counts:
-                assert_async((graph.ptr[rows] == edges) & (graph.src[:edges] < sources).all())
-        else:
-            edges = int(ptr[rows])
-            sources = max(rows, int(src[:edges].max()) + 1) if edges else rows
-        blocks.append(block.part(slice(0, rows), slice(0, edges), sources))
-        rows = sources
+    for _ in range(num_layers):
+        blocks.append(first_rows(block, rows, (nodes_per_hop, nodes_per_hop, edges_per_hop), rows))
+        rows = blocks[-1].graph.num_src
     return blocks[::-1]
+
+
+def reach(edge_index: Tensor, rows: int) -> Tensor:
+    """The number of sources that `first_rows` finds, by operations that script and compile."""
+    ends = torch.where(edge_index[1] < rows, edge_index[0] + 1, 0)
+    return torch.cat([ends, ends.new_zeros([1])]).max()
 
 
 def trimmed_rows(
@@ -220,8 +255,7 @@ def trimmed_rows(
     fits = counts_add_up(nodes_per_hop, edges_per_hop, num_nodes, edge_index.size(1))
     rows = [nodes_per_hop[0]]
     for hop in range(1, num_layers):
-        reach = torch.where(edge_index[1] < rows[0], edge_index[0] + 1, 0)
-        found = torch.cat([reach, reach.new_full([1], rows[0])]).max()
+        found = reach(edge_index, rows[0]).clamp(min=rows[0])
         if fits and torch.compiler.is_compiling():  # Reading a tensor would break the graph.
             rows.insert(0, sum(nodes_per_hop[: hop + 1]))
             assert_async(found == rows[0])

@@ -14,7 +14,7 @@ from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size, SparseTensor
 from torch_geometric.utils import is_sparse, is_torch_sparse_tensor, scatter
 
-from pyg_sage._compat import has_stock_propagate, is_eager, is_stock_propagate
+from pyg_sage._compat import has_stock_propagate, is_eager, is_stock_propagate, members
 from pyg_sage.graph.block import Block, edge_list, edge_weights
 from pyg_sage.graph.sparse import dense_or_csr, is_csr, to_dense
 from pyg_sage.nn._fused.dense import finish
@@ -306,9 +306,11 @@ _ORDINARY = {torch.nn.Parameter, torch.nn.UninitializedParameter, Tensor}
 
 def is_plain_linear(part: Any, has_bias: bool = True) -> bool:
     """Whether a linear layer's weights may be used without calling it."""
-    if not _is_linear(part) or type(weight := part.weight) not in _ORDINARY or weight.is_meta:
+    if not _is_linear(part):
         return False
-    return type(part.bias) in _ORDINARY if has_bias else part.bias is None
+    weight, bias = members(part, "weight", "bias")
+    ordinary = type(weight) in _ORDINARY and not weight.is_meta
+    return ordinary and (type(bias) in _ORDINARY if has_bias else bias is None)
 
 
 def can_fuse(conv: Any) -> bool:
@@ -318,11 +320,11 @@ def can_fuse(conv: Any) -> bool:
     for name, stock in _STEPS.items():
         if getattr(getattr(conv, name), "__func__", None) is not stock:
             return False
-    if not conv.project and not (_is_fixed(conv.Q) and _is_fixed(conv.W) and conv.q_act is None):
+    q, w = members(conv, "Q", "W")
+    if conv.project and not (is_plain_linear(q) and is_plain_linear(w)):
         return False
-    for part in (conv.Q, conv.W) if conv.project else ():
-        if not is_plain_linear(part):
-            return False
+    if not conv.project and not (_is_fixed(q) and _is_fixed(w) and conv.q_act is None):
+        return False
     if conv.E is not None and not is_plain_linear(conv.E, has_bias=False):
         return False
     reduces = conv.reduce == "other" or _is_reduction(conv.aggr_module)
@@ -364,15 +366,17 @@ def materialize(conv: Any, src_width: int, dst_width: int) -> None:
     """Gives lazy weights their shapes, or checks the shapes that they have."""
     if not conv.project and (widths := {src_width, dst_width} - {conv.out_channels}):
         raise ValueError(f"x has {widths.pop()} columns, but the layer takes {conv.out_channels}")
-    materialize_linear(conv.Q, 0, src_width)
-    materialize_linear(conv.W, conv.aggr_channels, dst_width)
+    q, w = members(conv, "Q", "W")
+    materialize_linear(q, 0, src_width)
+    materialize_linear(w, conv.aggr_channels, dst_width)
 
 
 def materialize_linear(part: Any, own: int, width: int) -> None:
     """The same for a linear layer that takes `own` other columns beside those of x."""
     if type(part) is not Linear:
         return
-    if isinstance(weight := part.weight, torch.nn.UninitializedParameter):
+    weight, _ = members(part, "weight", "bias")
+    if type(weight) is torch.nn.UninitializedParameter:
         part.initialize_parameters(part, (torch.empty(0, own + width),))
     elif weight.shape[1] != own + width:
         raise ValueError(f"x has {width} columns, but the layer takes {weight.size(1) - own}")

@@ -12,7 +12,6 @@ from pyg_sage.graph.block import Block
 from pyg_sage.graph.typed import has_edges, naming
 from pyg_sage.nn.edge_features import features_of
 from pyg_sage.nn.hetero_layer import receive_all
-from pyg_sage.nn.hetero_trim import Trimmer, needed_rows
 from pyg_sage.nn.hetero_types import by_type, for_each
 from pyg_sage.nn.inference import (
     Arrival,
@@ -45,7 +44,7 @@ def infer_types(
     blocks = _whole_blocks(net, data, edge_weight, edge_attr, xs)
     net._materialize(xs, {edge: features_of(block) for edge, block in blocks.items()})
     sizes = {kind: x.size(0) * (kind in wanted) for kind, x in xs.items()}
-    rows = needed_rows(sizes, net.edge_types, net.num_layers, Trimmer(blocks, None, None).reach)
+    rows = net._needed_rows(sizes, lambda edge, rows: blocks[edge].sources_read)
     fuses, homes = net._can_fuse(sizes), {kind: placement.home(x) for kind, x in xs.items()}
     for i in range(net.num_layers):
         new, last = {}, i + 1 == net.num_layers

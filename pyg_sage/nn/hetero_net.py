@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
+from functools import cache
 from typing import Any, Literal
 
 import torch
@@ -11,10 +12,10 @@ from torch.nn import ModuleList
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import Aggregation
 from torch_geometric.nn.dense.linear import Linear, is_uninitialized_parameter
-from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import Adj, EdgeType, NodeType
 
 from pyg_sage._compat import is_eager
+from pyg_sage.graph.block import Block, edge_list, first_rows, reach
 from pyg_sage.graph.sparse import take_rows
 from pyg_sage.graph.typed import naming
 from pyg_sage.nn.conv import (
@@ -27,12 +28,12 @@ from pyg_sage.nn.conv import (
 from pyg_sage.nn.edge_features import block_of, check_presence, materialize_edges
 from pyg_sage.nn.hetero_inference import infer_types
 from pyg_sage.nn.hetero_layer import NodeUpdate, can_fuse_update, fused_update
-from pyg_sage.nn.hetero_trim import Rows, Trimmer, listed_reach, needed_rows
-from pyg_sage.nn.hetero_types import Relation, by_type, checked_metadata, for_each
+from pyg_sage.nn.hetero_types import ModulesByType, Relation, by_type, checked_metadata, for_each
 from pyg_sage.nn.inference import Partition, Placement, is_weighted
 from pyg_sage.nn.stack import Stack, check_hops, evaluating
 
 Features = dict[NodeType, Tensor]
+Rows = dict[NodeType, int]  #: How many of each type's first nodes.
 _Edges = dict[EdgeType, tuple[Any, Tensor | None, Tensor | None]]  # With weights and features.
 
 
@@ -113,7 +114,7 @@ class HeteroSAGENet(Stack):
         self.norms: Any = ModuleList()
         for i in range(num_layers):
             width, layer_act = self._width(i), act if last_act or i + 1 < num_layers else None
-            convs, updates = ModuleDict(), ModuleDict()
+            convs, updates = ModulesByType(), ModulesByType()
             for edge in edges:
                 own = deepcopy(options) | {"edge_dim": edge_dims[edge], "project": project}
                 if root_scale != 1 or not project:  # The relations share the node's own term.
@@ -124,11 +125,12 @@ class HeteroSAGENet(Stack):
                 updates[kind] = NodeUpdate(root, width, deepcopy(layer_act), normalize, bias)
             self.convs.append(convs)
             self.updates.append(updates)
-            self.norms.append(ModuleDict({kind: self._new_norm(i) for kind in nodes}))
+            self.norms.append(ModulesByType({kind: self._new_norm(i) for kind in nodes}))
             widths = dict.fromkeys(nodes, width)
         self.head = None
         if self.num_inner == num_layers:
-            self.head = ModuleDict({k: Linear(hidden_channels, self.out_channels) for k in nodes})
+            heads = {kind: Linear(hidden_channels, self.out_channels) for kind in nodes}
+            self.head = ModulesByType(heads)
 
     def reset_parameters(self) -> None:
         """Draws all weights anew."""
@@ -246,11 +248,25 @@ class HeteroSAGENet(Stack):
                 materialize_linear(self.updates[0][kind].root, 0, x.size(1))
         self._is_lazy = False
 
+    def _needed_rows(self, wanted: Rows, sources: Callable[[EdgeType, int], int]) -> list[Rows]:
+        """The rows of each layer's input and, last, those `wanted` of the output.
+
+        `sources` says how many first sources a relation reads for that many first destinations.
+        """
+        layers = [wanted]
+        for _ in range(self.num_layers):
+            rows = dict(layers[0])
+            for edge in self.edge_types:
+                if destinations := layers[0][edge[2]]:
+                    rows[edge[0]] = max(rows[edge[0]], sources(edge, destinations))
+            layers.insert(0, rows)
+        return layers
+
     def _can_fuse(self, wanted: Rows) -> bool:
         """Looks only at the parts that these rows can depend on."""
         if not is_eager():
             return False
-        needed = needed_rows(wanted, self.edge_types, self.num_layers, lambda edge, rows: 1)
+        needed = self._needed_rows(wanted, lambda edge, rows: 1)
         return all(
             can_fuse_update(updates[kind], [convs[edge] for edge in self.incoming[kind]])
             for convs, updates, rows in zip(self.convs, self.updates, needed[1:], strict=True)
@@ -263,8 +279,15 @@ class HeteroSAGENet(Stack):
         for edge, parts in edges.items():
             with naming(edge):
                 blocks[edge] = block_of(*parts, xs[edge[0]].size(0), xs[edge[2]].size(0))
-        trimmer = Trimmer(blocks, nodes, counts)
-        rows = needed_rows(seeds, self.edge_types, self.num_layers, trimmer.reach)
+
+        @cache
+        def part(edge: EdgeType, rows: int) -> Block:
+            if nodes is None:  # Without seeds, a type is needed whole or not at all.
+                return blocks[edge]
+            per_hop = nodes.get(edge[0], []), nodes.get(edge[2], []), counts.get(edge)
+            return first_rows(blocks[edge], rows, per_hop)
+
+        rows = self._needed_rows(seeds, lambda edge, rows: part(edge, rows).sources_read)
         xs = {kind: self.input_dropout(x) if rows[0][kind] else x for kind, x in xs.items()}
         for i, (convs, wanted) in enumerate(zip(self.convs, rows[1:], strict=True)):
             new = {}
@@ -274,7 +297,7 @@ class HeteroSAGENet(Stack):
                     continue
                 inputs = []
                 for edge in self.incoming[kind]:
-                    conv, block = convs[edge], trimmer.part(edge, wanted[kind])
+                    conv, block = convs[edge], part(edge, wanted[kind])
                     with naming(edge):
                         check_block(conv, xs[edge[0]], x, block)
                     inputs.append((conv, xs[edge[0]], block))
@@ -285,12 +308,12 @@ class HeteroSAGENet(Stack):
     def _plain(self, xs: Features, edges: _Edges, seeds: Rows, is_batch: bool) -> Features:
         """Calls the convs, on all their edges. Rows that nothing needs come back as 0."""
 
-        def reach(edge: EdgeType, rows: int) -> int:
+        def sources(edge: EdgeType, rows: int) -> int:
             if is_batch and self.norm == "batch":  # Its moments depend on the rows.
-                return listed_reach(edges[edge][0], rows)
+                return int(reach(edge_list(edges[edge][0], None)[0], rows))
             return xs[edge[0]].size(0)
 
-        rows = needed_rows(seeds, self.edge_types, self.num_layers, reach)
+        rows = self._needed_rows(seeds, sources)
         xs = {kind: self.input_dropout(x) if rows[0][kind] else x for kind, x in xs.items()}
         for i, wanted in enumerate(rows[1:]):
             new = {}

@@ -4,9 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import EdgeType, NodeType
 
 from pyg_sage.nn.stack import track_weights
+
+
+class ModulesByType(ModuleDict):
+    """PyG's, which would refuse a node type named "training"."""
+
+    CLASS_ATTRS = frozenset([*ModuleDict.CLASS_ATTRS, "training"])
 
 
 class Relation(torch.nn.Module):

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from pyg_sage.nn import HeteroSAGENet, conv, hetero_net, hetero_trim
+from pyg_sage.nn import HeteroSAGENet, conv, hetero_net
 from pyg_sage.training.engine.precision import precision
 from tests.gpu.test_model import assert_close, exact
 from tests.nn.typed_graphs import CITES, EDGE_DIMS, apply, dense_net, full_batch, typed_graph
@@ -52,7 +52,7 @@ def test_counts_that_add_up_are_used_and_asserted(monkeypatch):
     net, _, batch = prepare("cpu")
     expected = apply(net, batch)
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda t: t.dtype == torch.int32))
-    monkeypatch.setattr(hetero_trim, "_read", None)
+    monkeypatch.setattr("pyg_sage.graph.block._read", None)
     torch.testing.assert_close(apply(net, batch), expected)
     counts = batch[CITES].num_sampled_edges
     batch[CITES].num_sampled_edges = [counts[0] + 1, counts[1] - 1]

@@ -437,3 +437,13 @@ def test_random_schemas(seed, hooked):
     assert_close(apply(net, data, node_types=[kind]), expected)
     seeds = [0] if data[kind].num_nodes else []
     assert_close(apply(net, full_batch(data, {kind: seeds}, 3))[kind], expected[kind][seeds])
+
+
+@pytest.mark.parametrize("name", ["training", "type", "items", "a.b"])
+def test_a_node_type_may_have_any_name(name):
+    x, edges, outputs = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]]), []
+    for kind in name, "plain":
+        torch.manual_seed(0)
+        net = HeteroSAGENet(([kind], [(kind, "to", kind)]), 4, 8, 2, 3).eval()
+        outputs.append(net({kind: x}, {(kind, "to", kind): edges})[kind])
+    torch.testing.assert_close(*outputs)

@@ -120,7 +120,7 @@ def gather_into(
 
 
 @float_kernel
-def scatter_kernel(edges: Any, grad: Array, own: bool, out: Array) -> None:
+def scatter_kernel(edges: Any, grad: Array, out: Array) -> None:
     ptr, src, weight, scale = edges
     width, one = out.shape[1], grad.dtype.type(1)
     for i in range(len(ptr) - 1):
@@ -129,8 +129,6 @@ def scatter_kernel(edges: Any, grad: Array, own: bool, out: Array) -> None:
             j, w = src[e], factor * weight[e] if len(weight) else factor
             for c in range(width):
                 out[j, c] += w * grad[i, c]
-        for c in range(width if own else 0):
-            out[i, c] += grad[i, np.uint64(width + c)]
 
 
 def should_scatter(num_values: int) -> bool:
@@ -141,23 +139,24 @@ def should_scatter(num_values: int) -> bool:
 def scatter_sum(edges: Edges, grad: Tensor, shape: torch.Size, own: bool) -> Tensor:
     """The gradient of `gather_sum` for an `x` of this shape; with `own`, `x` was appended too."""
     out = grad.new_zeros(shape)
-    scatter_kernel(_arrays(edges, grad), array(grad), own, out.numpy())
+    if own:
+        out[: len(grad)] = grad[:, shape[1] :]
+    scatter_kernel(_arrays(edges, grad), array(grad), out.numpy())
     return out
 
 
 @kernel
-def edge_factors(ptr: Array, weight: Array, mean: bool, sums: Array) -> Array:
-    """Each edge's factor in a weighted mean or sum. Their sum over each row goes to `sums`."""
-    factor = weight.copy() if len(weight) else np.ones(ptr[-1], weight.dtype)
+def edge_factors(ptr: Array, weight: Array, mean: bool, factor: Array, sums: Array) -> None:
+    """Lists each edge's factor in a weighted mean or sum, and their sum over each row."""
     for i in range(len(sums)):
         total = signed = 0.0
-        for e in range(ptr[i], ptr[i + 1] if mean else 0):
+        for e in range(ptr[i], ptr[i + 1]):
+            factor[e] = weight[e] if len(weight) else 1
             total += abs(factor[e])
         for e in range(ptr[i], ptr[i + 1]):
-            factor[e] /= total if total != 0 else 1
+            factor[e] /= total if mean and total != 0 else 1
             signed += factor[e]
         sums[i] = signed
-    return factor
 
 
 @float_kernel

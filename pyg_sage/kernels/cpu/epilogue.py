@@ -104,7 +104,7 @@ def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, T
     terms = optional(add, a, 2), (optional(weight_sum, a), array(biases), steps.flags())
     outputs = optional(pre, a, 2), out.numpy()
     for rows, run in row_runs(a, weight.numel()):
-        z = array(project(run, weight))
+        z = array(project(run, weight, (out if pre is None else pre)[rows]))
         work = 2 * z.size // SIMD_LANES
         parallel(forward_kernel, len(z), work, z, *terms, rows.start, *outputs)
     return out, pre
@@ -118,7 +118,9 @@ def backward_kernel(
     real, width = pre.dtype.type, pre.shape[1]
     zero, floor = real(0), real(0 if relu else -np.inf)
     row, flow = np.empty(width, pre.dtype), np.empty(width, pre.dtype)
-    sums = np.zeros((3, width), pre.dtype)
+    sums = np.empty((3, width), pre.dtype)
+    for c in range(width):  # np.zeros would take as long to compile as all the rest.
+        sums[0, c] = sums[1, c] = sums[2, c] = 0
     for k in range(lo, hi):
         i = first + k
         prefetch_row(grad, i + _AHEAD, width)
@@ -162,13 +164,14 @@ def backward(
     back = weight.t().contiguous() if needs[0] and a.size(0) >= SHORT_RUN else weight.t()
     for rows, run in row_runs(a, weight.numel()):
         n, width = run.size(0), saved.size(1)
-        grad_z = a.new_empty(n, width) if grad_pre is None else grad_pre[rows]
+        grad_z = empty(n, width, dtype=a.dtype) if grad_pre is None else grad_pre[rows]
         work = 3 * n * width // SIMD_LANES
         sums += parallel(backward_kernel, n, work, *terms, rows.start, grad_z.numpy())
         if needs[1]:
             grad_weight = add_weight_gradient(grad_weight, grad_z, run)
         if grad_a is not None:
-            project(grad_z, back, grad_a[rows])
+            room = grad_a[rows]
+            room.copy_(project(grad_z, back, room))  # Nothing is copied onto itself.
     return grad_a, grad_weight, grad_pre, torch.from_numpy(sum(sums[1:], sums[0]))
 
 

@@ -39,15 +39,14 @@ def row_runs(a: Tensor, weight_size: int) -> Iterator[tuple[slice, Tensor]]:
         yield slice(start, rows), (a[start:] if start else a).contiguous()
 
 
-def project(a: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
-    """`a @ weight.T` for one run of rows, into `out` if given."""
+def project(a: Tensor, weight: Tensor, room: Tensor) -> Tensor:
+    """`a @ weight.T` for one run of rows. It is written to `room`, except by oneDNN."""
     rows, width = a.shape
     if rows not in (_LONG_RUN, SHORT_RUN) or not _suits_onednn(a, weight.numel()):
-        return torch.mm(a, weight.t(), out=out)
+        return torch.mm(a, weight.t(), out=room)
     images = a.view(_IMAGES, -1, 1, width).permute(0, 3, 1, 2)
     filters = weight.reshape(-1, 1, 1, width).permute(0, 3, 1, 2)
-    product = F.conv2d(images, filters).permute(0, 2, 3, 1).reshape(rows, -1)
-    return product if out is None else out.copy_(product)
+    return F.conv2d(images, filters).permute(0, 2, 3, 1).reshape(rows, -1)
 
 
 def add_weight_gradient(total: Tensor | None, grad: Tensor, a: Tensor) -> Tensor:

@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_sage._compat import members
 from pyg_sage.graph.block import Block
 from pyg_sage.kernels.cpu import aggregate, epilogue
-from pyg_sage.kernels.cpu.runtime import array, optional
+from pyg_sage.kernels.cpu.runtime import array
+from pyg_sage.kernels.threads import with_products
 from pyg_sage.nn._fused.autograd import differentiable_gradients, needs_definition
 from pyg_sage.nn._fused.dense import draw_seed, finish
 from pyg_sage.nn.aggregate import scatter_messages
@@ -31,13 +33,16 @@ def small_layer(
     """
     relu, bias, normalize, p = last_steps
     steps = epilogue.Steps(relu, normalize, p, draw_seed(x.device) if p else 0)
-    blocks, tensors = [], list[Any]()
+    blocks, tensors, width = [], list[Any](), x.shape[1]
     for conv, x_src, block in relations:
-        q, w = conv.Q, conv.W
+        q, w = members(conv, "Q", "W")
         blocks.append((block, conv.reduce == "mean"))
-        tensors += None if x_src is x else x_src, q.weight, q.bias, w.weight, w.bias
+        tensors.append(None if x_src is x else x_src)
+        tensors += members(q, "weight", "bias") + members(w, "weight", "bias")
+        width += x_src.shape[1]
     bias = torch.zeros_like(tensors[-1]) if bias is None else bias
-    return _SmallLayer.apply(blocks, steps, x, bias, *root, *tensors)
+    size = max(block.graph.num_dst, conv.out_channels) * width * conv.out_channels
+    return with_products(size, _SmallLayer.apply, blocks, steps, size, x, bias, *root, *tensors)
 
 
 class _SmallLayer(torch.autograd.Function):
@@ -47,7 +52,7 @@ class _SmallLayer(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, blocks: Any, steps: epilogue.Steps, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, blocks: Any, steps: epilogue.Steps, size: int, *inputs: Any) -> Tensor:
         x, bias, root, root_bias = inputs[:_SHARED]
         own, rows, column = array(x), blocks[0][0].graph.num_dst, 0
         widths = [q.shape[1] for q in inputs[_SHARED + 1 :: _EACH]] + [own.shape[1]]
@@ -60,10 +65,11 @@ class _SmallLayer(torch.autograd.Function):
             root, root_bias = (half, w_bias) if root is None else (root + half, root_bias + w_bias)
             matrices.append(neighbor.mm(q))
             q_biases.append(neighbor.mv(q_bias))
-            ptr, values = array(block.graph.ptr), own if x_src is None else array(x_src)
-            given = optional(None if block.weight is None else block.weight.to(x.dtype), x)
-            weight = aggregate.edge_factors(ptr, given, mean, weight_sums[k])
-            edges = ptr, array(block.graph.src), weight, weight[:0]
+            ptr, src = array(block.graph.ptr), array(block.graph.src)
+            values, weight = own if x_src is None else array(x_src), np.empty(len(src), own.dtype)
+            given = weight[:0] if block.weight is None else array(block.weight.to(x.dtype))
+            aggregate.edge_factors(ptr, given, mean, weight, weight_sums[k])
+            edges = ptr, src, weight, weight[:0]
             beside = own if k + 1 == len(blocks) else np.empty((0, 0), own.dtype)
             into = aggregate.from_column(a, column)
             aggregate.gather_kernel(0, rows, edges, values, widths[k], absent, beside, into)
@@ -77,42 +83,47 @@ class _SmallLayer(torch.autograd.Function):
         terms, out = (weight_sums[0], biases, steps.flags()), np.empty_like(z)
         epilogue.forward_kernel(0, rows, z, absent, terms, 0, z, out)
         ctx.save_for_backward(*inputs)
+        ctx.size = size
         ctx.state = relations, steps, terms, weight_sums, widths, joined, z, matrix
         return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        relations, steps, terms, weight_sums, widths, joined, pre, matrix = ctx.state
-        inputs, needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if needs_definition(grad):
-            grad = grad * epilogue.dropout(inputs[0].new_ones(pre.shape), steps)
-            definition = partial(_definition, relations, steps)
-            return None, None, *differentiable_gradients(definition, inputs, grad)
-        to_z = np.empty_like(pre)
-        sums = epilogue.backward_kernel(0, len(pre), array(grad), pre, terms, 0, to_z)
-        grad_z, grad_w_bias, *to_q_biases, grad_bias = map(torch.from_numpy, (to_z, *sums))
-        if len(relations) > 1:
-            to_q_biases += torch.from_numpy(weight_sums[1:]).mm(grad_z).unbind()
-        *to_matrices, grad_root = grad_z.t().mm(joined).split_with_sizes(widths, 1)
-        found: list[Any] = [None, grad_bias, None, None]
-        if inputs[2] is not None:
-            found[2:] = grad_root, grad_w_bias
-        if needs[0] or any(needs[_SHARED::_EACH]):
-            to_a = grad_z.mm(matrix).numpy()
-        if needs[0]:
-            to_x = np.zeros(inputs[0].shape, pre.dtype)
-            to_x[: len(pre)], found[0] = to_a[:, -widths[-1] :], torch.from_numpy(to_x)
-        for k, (_, edges, neighbor, column) in enumerate(relations):
-            at = _SHARED + _EACH * k
-            x_src, q, q_bias = inputs[at : at + 3]
-            grad_src = x_src.new_zeros(x_src.shape) if x_src is not None and needs[at] else None
-            if needs[0] if x_src is None else needs[at]:
-                into = to_x if grad_src is None else grad_src.numpy()
-                aggregate.scatter_kernel(edges, np.ascontiguousarray(to_a[:, column:]), False, into)
-            grad_neighbor = F.linear(to_matrices[k], q).addr_(to_q_biases[k], q_bias)
-            grad_w, back = torch.cat([grad_neighbor, grad_root], 1), neighbor.t()
-            found += grad_src, back.mm(to_matrices[k]), back.mv(to_q_biases[k]), grad_w, grad_w_bias
-        return None, None, *found
+        return None, None, None, *with_products(ctx.size, _gradients, ctx, grad)
+
+
+def _gradients(ctx: Any, grad: Tensor) -> list[Tensor | None]:
+    relations, steps, terms, weight_sums, widths, joined, pre, matrix = ctx.state
+    inputs, needs = ctx.saved_tensors, ctx.needs_input_grad[3:]
+    if needs_definition(grad):
+        grad = grad * epilogue.dropout(inputs[0].new_ones(pre.shape), steps)
+        definition = partial(_definition, relations, steps)
+        return differentiable_gradients(definition, inputs, grad)
+    to_z = np.empty_like(pre)
+    sums = epilogue.backward_kernel(0, len(pre), array(grad), pre, terms, 0, to_z)
+    grad_z, grad_w_bias, *to_q_biases, grad_bias = map(torch.from_numpy, (to_z, *sums))
+    if len(relations) > 1:
+        to_q_biases += torch.from_numpy(weight_sums[1:]).mm(grad_z).unbind()
+    *to_matrices, grad_root = grad_z.t().mm(joined).split_with_sizes(widths, 1)
+    found: list[Any] = [None, grad_bias, None, None]
+    if inputs[2] is not None:
+        found[2:] = grad_root, grad_w_bias
+    if needs[0] or any(needs[_SHARED::_EACH]):
+        to_a = grad_z.mm(matrix).numpy()
+    if needs[0]:
+        to_x = np.zeros(inputs[0].shape, pre.dtype)
+        to_x[: len(pre)], found[0] = to_a[:, -widths[-1] :], torch.from_numpy(to_x)
+    for k, (_, edges, neighbor, column) in enumerate(relations):
+        at = _SHARED + _EACH * k
+        x_src, q, q_bias = inputs[at : at + 3]
+        grad_src = x_src.new_zeros(x_src.shape) if x_src is not None and needs[at] else None
+        if needs[0] if x_src is None else needs[at]:
+            into = to_x if grad_src is None else grad_src.numpy()
+            aggregate.scatter_kernel(edges, np.ascontiguousarray(to_a[:, column:]), into)
+        grad_neighbor = F.linear(to_matrices[k], q).addr_(to_q_biases[k], q_bias)
+        grad_w, back = torch.cat([grad_neighbor, grad_root], 1), neighbor.t()
+        found += grad_src, back.mm(to_matrices[k]), back.mv(to_q_biases[k]), grad_w, grad_w_bias
+    return found
 
 
 def _definition(relations: Any, steps: epilogue.Steps, *inputs: Any) -> Tensor:
