@@ -69,6 +69,7 @@ class Contest:
     ) -> None:
         self.pythons, self.graphs, self.allocator = pythons, graphs, allocator
         self.env = {k: v for k, v in os.environ.items() if k not in ALLOCATORS["tuned"]}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages have their bytecode.
         self.env |= ALLOCATORS[allocator] | {"DGLBACKEND": "pytorch"}
         self.env |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
         if baseline:

@@ -1,5 +1,6 @@
 """The CPU benchmark's plumbing. No peer is needed, and no time is judged."""
 
+import importlib
 import json
 import os
 import signal
@@ -10,12 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch_geometric.nn import HeteroConv
 
 from experiments.benchmarks import contest, environments, graphs, typed_graphs
 from experiments.benchmarks.cases import (
+    BLOCKS,
     CASES,
     MAIN,
     OURS,
+    TRIMMED,
     TYPED,
     WIDE,
     Graph,
@@ -23,7 +27,7 @@ from experiments.benchmarks.cases import (
     select,
 )
 from experiments.benchmarks.report import Results
-from experiments.benchmarks.sides import pyg_sage
+from experiments.benchmarks.sides import floor, pyg_sage
 from experiments.benchmarks.sides.plain import PlainConv, PlainNet
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
@@ -76,7 +80,7 @@ def test_cases_are_selected_by_name_or_group():
         select(("stpe",))
 
 
-@pytest.mark.parametrize("case", TYPED, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [c for c in TYPED if c.work != "step"], ids=lambda case: case.name)
 def test_both_orders_of_a_typed_graph_give_the_same_batch(tmp_path, case):
     case = replace(case.exact(), graph=case.graph.scaled(0.002), fanouts=(-1,))
     typed_graphs.write(case.graph, tmp_path / case.graph.folder)
@@ -87,8 +91,34 @@ def test_both_orders_of_a_typed_graph_give_the_same_batch(tmp_path, case):
         batch = getattr(side, case.work)(case)()
         found.append({kind: sorted(ids.tolist()) for kind, ids in batch.n_id_dict.items()})
     assert found[0] == found[1] and batch.num_edges > 0
-    assert len(batch.edge_types) == (20 if case.name == "relations" else 8)
+    assert len(batch.edge_types) == (20 if case.graph.shape == "relations" else 8)
     assert ("x" in batch, "time" in batch) == (case.work == "batch", bool(case.temporal))
+
+
+@pytest.mark.parametrize("form", [BLOCKS.form, TRIMMED.form])
+def test_pygs_typed_blocks_give_what_the_whole_graph_gives(tmp_path, monkeypatch, form):
+    monkeypatch.setattr("torch_geometric.typing.WITH_PYG_LIB", True)
+    peer = importlib.import_module("experiments.benchmarks.sides.pyg").Runner(tmp_path)
+    monkeypatch.undo()
+    case = replace(CASES["mag-step"].exact(), form=form, hidden=8)
+    typed_graphs.write(case.graph, tmp_path / case.graph.folder)
+    model, ours = peer.model(case), pyg_sage.Runner(tmp_path)
+    batch, data = ours.batch(case)(), ours.typed_data(case, True)
+    xs = data.x_dict
+    for convs in model.convs:
+        layer = HeteroConv({kind: convs["__".join(kind)].conv for kind in data.edge_types})
+        xs = {kind: z.relu() for kind, z in layer(xs, data.edge_index_dict).items()}
+    expected = model.head(xs["paper"][batch["paper"].n_id[: case.batch_size]])
+    torch.testing.assert_close(peer.predict(case, model, batch)[0], expected, atol=1e-4, rtol=1e-4)
+    assert ours.step(case)().shape == expected.shape
+
+
+@pytest.mark.parametrize("rival", CASES["floor"].rivals, ids=lambda rival: rival.form)
+def test_the_products_alone_are_those_of_a_layer(rival):
+    a, weight, z = torch.randn(20, 6), torch.randn(4, 6), torch.empty(20, 4)
+    grad_weight, grad_a = torch.zeros(4, 6), torch.empty(20, 6)
+    (floor._mm if rival.form == "torch.mm" else floor._onednn)(a, weight, z, grad_weight, grad_a)
+    torch.testing.assert_close((z, grad_weight, grad_a), (a @ weight.T, z.T @ a, z @ weight))
 
 
 def test_every_side_reads_the_same_graph(tmp_path):

@@ -23,12 +23,12 @@ def _onednn(
 ) -> None:
     """As our layer calls them: in runs of rows, by oneDNN where the processor has AVX-512."""
     back = weight.t().contiguous()
-    for rows in row_runs(a, weight.numel()):
-        project(a[rows], weight)
-    for rows in row_runs(a, weight.numel()):
-        add_weight_gradient(grad_weight, z[rows], a[rows])
+    for rows, run in row_runs(a, weight.numel()):
+        project(run, weight, z[rows])
+    for rows, run in row_runs(a, weight.numel()):
+        add_weight_gradient(grad_weight, z[rows], run)
         if grad_a is not None:
-            project(z[rows], back)
+            project(z[rows], back, grad_a[rows])
 
 
 class Runner(pyg_sage.Runner):

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import pyg_sage
 from experiments.benchmarks.cases import STORED, Case, Graph
 from experiments.benchmarks.sides.base import LEARNING_RATE, Job
 from experiments.benchmarks.sides.geometric import Geometric
-import pyg_sage
 from pyg_sage import LinkNeighborLoader, NeighborLoader, SAGENet, WeightedSAGEConv
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph import Graph as Adjacency
