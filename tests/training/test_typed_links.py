@@ -51,6 +51,8 @@ def report():
 def test_it_recommends_new_items_by_their_own_ids(report):
     data, model = shop(), report.model
     assert report.test[0] > 0.6 > report.baselines["popularity"]["test"][0]
+    valid, test = map(as_set, report.parts[0])
+    assert valid and test and not valid & test and valid | test < as_set(data[BUYS].edge_index)
     best, scores = model.recommend(data, k=10)
     pairs = torch.stack([torch.arange(60).repeat_interleave(10), best.flatten()])
     assert (pairs[0] % 4 == pairs[1] % 4).float().mean() > 0.9

@@ -75,6 +75,7 @@ class LinkProblem(Problem):
 
     def _note_parts(self, links: LinkData) -> None:
         self.split += f" ({links.valid.pos.size(1):,} / {links.test.pos.size(1):,} held-out pairs)"
+        self.parts = links.valid.pos, links.test.pos
         self.identity.append(links.train)
         for pairs in links.valid, links.test:
             self.identity += [pairs.pos, pairs.neg, pairs.neg_dst]

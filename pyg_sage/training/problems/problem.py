@@ -46,7 +46,7 @@ class Problem(ABC):
     target: Target | None
     identity: list[Tensor | None]  #: The labels or pairs, by which a checkpoint knows its data.
     foreign_settings: tuple[str, ...]  #: Those that only other tasks read.
-    parts: tuple[Tensor, ...] = ()  #: The positions of the training, validation and test labels.
+    parts: tuple[Tensor, ...] = ()  #: See `Report.parts`.
     start = Start()
 
     def __init__(self, data: Data, graph: CompressedData, read: tuple[str, ...]) -> None:

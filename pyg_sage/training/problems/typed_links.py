@@ -68,6 +68,8 @@ class TypedLinkProblem(TypedPairs, LinkProblem):
         elif not (isinstance(data, LinkData) or self.links.test.pos.size(1)):
             self.whole = whole
         self._note_parts(self.links)
+        starts = torch.tensor([[0], [whole.rows(whole.target[2]).start]])
+        self.parts = tuple(pairs - starts for pairs in self.parts)
 
     def _split_at_random(self, whole: FlatGraph, data: Any, split: Any, seed: int) -> None:
         if whole.times:
