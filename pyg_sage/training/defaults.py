@@ -1,44 +1,43 @@
 """Settings picked from the graph, for when none are given.
 
-They follow its size, its degree, its fraction of labels and how sparse its features are. A graph
-that trains in seconds gets several candidates, and validation chooses. A model with features
-serves new nodes and new graphs, whether or not it also holds per-node state.
+They follow its size, its degree, its fraction of labels, how sparse its features are and whether
+neighbours agree. A graph that trains in seconds gets several candidates, and validation chooses.
 """
 
 import math
 from dataclasses import replace
 
-from pyg_sage.graph import CompressedData
+from pyg_sage.graph import CompressedData, sparse
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.features import is_nearly_constant, is_sparse
+from pyg_sage.training.model import features
 from pyg_sage.training.model.scaling import numeric_columns
 from pyg_sage.training.model.targets import Classes, Numbers, Target
 from pyg_sage.training.settings import Settings
+from pyg_sage.training.state_defaults import Evidence, with_state
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.pseudo_labels import PSEUDO_LABEL_UPDATES
 from pyg_sage.training.tasks.task import steps_an_epoch
 
 _SEARCH_UP_TO = 2_000_000  # Nodes and edges together.
 _DIFFUSE_UP_TO = 50_000  # Nodes. Each gets a few hundred neighbours.
+_NOISE_UP_TO = 4_000  # Training labels. With more, strong regularisation only slows learning.
+_ALL_NEIGHBORS_UP_TO = 50_000  # Edges.
 _RESCALE_UP_TO = 1 << 29  # Feature values. Rescaling copies them, and more may not fit in memory.
-_POSITION_VALUES = 1 << 26
-_FEW_LABELS = (
-    0.3  # Below this fraction of training nodes, the unlabelled ones are worth their cost.
-)
 
 
-def _inputs(data: CompressedData) -> Settings:
+def inputs_for(data: CompressedData) -> Settings:
     """How the features are prepared and dropped, and what stands in where they say nothing."""
-    width = min(128, max(2, data.num_nodes // 4), max(32, _POSITION_VALUES // data.num_nodes))
+    width = features.position_width(data.num_nodes)
     if "x" not in data:
         return Settings(positions=width, input_dropout=0.1)
-    if "side" not in data and is_nearly_constant(data.x):  # Two sides have id embeddings.
-        return replace(_scaled(data), positions=width, input_dropout=0.1)
-    return _scaled(data)
+    if "side" not in data and features.is_nearly_constant(data.x):  # Two sides have id embeddings.
+        return replace(scaled_inputs(data), positions=width, input_dropout=0.1)
+    return scaled_inputs(data)
 
 
-def _scaled(data: CompressedData) -> Settings:
-    if is_sparse(data.x):
+def scaled_inputs(data: CompressedData) -> Settings:
+    """How the features are prepared and dropped."""
+    if features.is_sparse(data.x):
         mixed = numeric_columns(data.x).any()
         return Settings(scaling="mixed" if mixed else "rows", input_dropout=0.5)
     fits = data.x.numel() <= _RESCALE_UP_TO
@@ -47,7 +46,7 @@ def _scaled(data: CompressedData) -> Settings:
     return Settings(scaling="robust" if fits else "none", input_dropout=round(dropout, 2))
 
 
-def _lasting(settings: Settings, steps: int, items: int, min_epochs: int) -> Settings:
+def with_length(settings: Settings, steps: int, items: int, min_epochs: int) -> Settings:
     """Sets the epochs and what follows from them, for about that many steps over `items`."""
     each = max(1, steps_an_epoch(settings, items, settings.batch_size))
     epochs = max(min_epochs, math.ceil(steps / each))
@@ -61,7 +60,7 @@ def _lasting(settings: Settings, steps: int, items: int, min_epochs: int) -> Set
     )
 
 
-def _consistent(settings: Settings, weight: float, smoothing: int) -> Settings:
+def with_consistency(settings: Settings, weight: float, smoothing: int) -> Settings:
     pseudo_labels = replace(settings, unlabelled_batch=512, confidence=0.7, sharpening=0.3)
     return replace(pseudo_labels, consistency=weight, smoothing=smoothing)
 
@@ -73,22 +72,60 @@ def with_loss(settings: Settings, target: Target, metric: Metric | None) -> Sett
         return replace(settings, regression_loss="absolute")
     if isinstance(target, Numbers) and name in ("rmse", "r2"):
         return replace(settings, regression_loss="squared")
+    if not isinstance(target, Numbers) and name in ("average_precision", "macro_f1"):
+        return replace(settings, class_weight="sqrt")
     return settings
 
 
-def for_nodes(data: CompressedData, labels: Labels, metric: Metric | None = None) -> list[Settings]:
+def is_searched(data: CompressedData) -> bool:
+    """Whether the graph is small enough to try several candidates on."""
+    return data.num_nodes + data.num_edges <= _SEARCH_UP_TO
+
+
+def for_nodes(
+    data: CompressedData, labels: Labels, metric: Metric, stateless: bool = False
+) -> list[Settings]:
     """The candidates for classes or numbers on nodes."""
-    train, degree = len(labels.train), data.num_edges / data.num_nodes
-    inputs, single = _inputs(data), isinstance(labels.target, Classes)
-    directed = not data.adjacency.edge_stats().symmetric
-    few = single and train < _FEW_LABELS * data.num_nodes
+    evidence, train = Evidence.of(data, labels, metric), len(labels.train)
     base = replace(
-        with_loss(inputs, labels.target, metric),
-        reverse_edges=directed,
-        label_inputs=inputs.positions > 0 and single,
+        with_loss(scaled_inputs(data) if "x" in data else Settings(), labels.target, metric),
+        reverse_edges=not data.adjacency.edge_stats().symmetric,
         batch_size=min(2048, max(256, math.ceil(train / 4))),
     )
-    wide = replace(
+    if is_searched(data):
+        found = _networks(base, data, labels, evidence.neighbors_agree)
+    else:
+        large = replace(_wide(base, train), hidden=256, lr=0.005, batch_size=1024, patience=5)
+        found = [with_length(large, 1000, train, min_epochs=15)]
+    if evidence.state_first and not stateless:
+        return [with_state(settings, data, labels, evidence) for settings in found]
+    return found
+
+
+def _networks(base: Settings, data: CompressedData, labels: Labels, agree: bool) -> list[Settings]:
+    """Those that have a chance, given whether neighbours tend to `agree`."""
+    train, degree = len(labels.train), data.num_edges / data.num_nodes
+    single = isinstance(labels.target, Classes)
+    few, wide = single and labels.are_few, _wide(base, train)
+    # Little noise and many hops: for labels that follow from structure.
+    hops = (25, 15, 10, 10, 10, 10) if degree < 12 else (25, 10, 5, 5)
+    deep = replace(wide, fanouts=hops, hidden=64, dropout=0.2)
+    smooth = _smooth(base, train, degree, few)
+    smooth = with_consistency(smooth, weight=1.0, smoothing=4) if single else smooth
+    wide = with_consistency(wide, weight=0.5, smoothing=0) if few else wide
+    found = [smooth] * (few or (agree and train <= _NOISE_UP_TO)) + [wide] + [deep] * (not agree)
+    found += [replace(wide, reverse_edges=False)] * base.reverse_edges
+    signed = "edge_weight" in data and bool((data.edge_weight < 0).any())
+    if few and not signed and data.num_nodes <= _DIFFUSE_UP_TO:
+        found.append(_far(smooth))
+    found = [with_length(settings, 250, train, min_epochs=10) for settings in found]
+    if not (few and agree):
+        found.append(with_length(_by_degree(base, data, train), 150, train, min_epochs=10))
+    return found
+
+
+def _wide(base: Settings, train: int) -> Settings:
+    return replace(
         base,
         fanouts=(15, 10, 5),
         hidden=128,
@@ -98,12 +135,11 @@ def for_nodes(data: CompressedData, labels: Labels, metric: Metric | None = None
         schedule="cosine",
         weight_decay=round(min(5e-4, 0.05 / train), 6),
     )
-    if data.num_nodes + data.num_edges > _SEARCH_UP_TO:
-        large = replace(wide, hidden=256, lr=0.005, batch_size=1024, patience=5)
-        return [_lasting(large, 1000, train, min_epochs=15)]
 
-    # Small, noisy and leaning on the neighbours: for where neighbours tend to agree.
-    smooth = replace(
+
+def _smooth(base: Settings, train: int, degree: float, few: bool) -> Settings:
+    """Small, noisy and leaning on the neighbours: for where those tend to agree."""
+    return replace(
         base,
         fanouts=(4, 4) if few and degree < 8 else (10, 10),
         hidden=64,
@@ -114,33 +150,40 @@ def for_nodes(data: CompressedData, labels: Labels, metric: Metric | None = None
         self_loops=True,
         weight_decay=round(min(2e-3, 1.5 / train), 6),
     )
-    # Deep and with little noise: for labels that follow from structure.
-    deep = replace(
-        wide,
-        fanouts=(25, 15, 10, 10, 10, 10) if degree < 12 else (25, 10, 5, 5),
-        hidden=64,
-        dropout=0.2,
+
+
+def _far(smooth: Settings) -> Settings:
+    """One linear layer that reaches far: for labels so few that most nodes are far from any."""
+    return replace(
+        smooth,
+        fanouts=(32,),
+        diffusion=8,
+        self_loops=False,
+        aggr="sum",
+        edge_weight="draw",
+        act="none",
+        normalize=False,
+        dropout=0.0,
+        root_scale=0.0,
+        smoothing=0,
     )
-    if single:
-        smooth = _consistent(smooth, weight=1.0, smoothing=4)
-    if few:
-        wide = _consistent(wide, weight=0.5, smoothing=0)
-    candidates = [smooth, wide, deep] + [replace(wide, reverse_edges=False)] * directed
-    signed = "edge_weight" in data and bool((data.edge_weight < 0).any())
-    if few and not signed and data.num_nodes <= _DIFFUSE_UP_TO:
-        # One linear layer that reaches far: for labels so few that most nodes are far from any.
-        far = replace(
-            smooth,
-            fanouts=(32,),
-            diffusion=8,
-            self_loops=False,
-            aggr="sum",
-            edge_weight="draw",
-            act="none",
-            normalize=False,
-            dropout=0.0,
-            root_scale=0.0,
-            smoothing=0,
-        )
-        candidates.append(far)
-    return [_lasting(s, 250, train, min_epochs=10) for s in candidates]
+
+
+def _by_degree(base: Settings, data: CompressedData, train: int) -> Settings:
+    """Sums as a GCN does and normalises no row: for where a node's activity tells its label."""
+    small = data.num_edges <= _ALL_NEIGHBORS_UP_TO
+    if base.scaling == "rows" and sparse.parts(data.x)[-1].abs().max() == 1:
+        base = replace(base, scaling="none", input_dropout=0.0)
+    return replace(
+        _wide(base, train),
+        fanouts=(-1, -1, -1) if small else (10, 10),
+        aggr="sum",
+        degree_norm=True,
+        normalize=False,
+        self_loops=True,
+        root_scale=0.1,
+        dropout=round(min(0.7, max(0.3, 15 / train**0.5)), 2),
+        batch_size=max(512, base.batch_size),
+        schedule="constant",
+        weight_decay=round(min(1e-3, 0.5 / train), 6),
+    )

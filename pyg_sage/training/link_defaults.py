@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 from pyg_sage.graph import CompressedData
-from pyg_sage.training.defaults import _inputs, _lasting, _scaled
+from pyg_sage.training.defaults import inputs_for, scaled_inputs, with_length
 from pyg_sage.training.model.features import is_sparse
 from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.settings import Settings
@@ -26,7 +26,9 @@ def _by_ids(data: CompressedData) -> Settings:
     inputs = Settings()
     if "x" in data:
         length = 1 if is_sparse(data.x) else data.x.size(1) ** 0.5
-        inputs = replace(_scaled(data), id_embeddings=True, feature_scale=round(0.12 / length, 4))
+        inputs = replace(
+            scaled_inputs(data), id_embeddings=True, feature_scale=round(0.12 / length, 4)
+        )
     settings = replace(
         inputs,
         reverse_edges=not data.adjacency.edge_stats().symmetric,
@@ -103,7 +105,7 @@ def for_links(data: CompressedData) -> list[Settings]:
 
 def _by_features(data: CompressedData) -> Settings:
     settings = replace(
-        _inputs(data),
+        inputs_for(data),
         reverse_edges=not data.adjacency.edge_stats().symmetric,
         fanouts=(10, 10),
         hidden=128,
@@ -118,12 +120,12 @@ def _by_features(data: CompressedData) -> Settings:
         patience=5,
     )
     steps = min(3000, max(100, data.num_edges // 1000))
-    return _lasting(settings, steps, data.num_edges, min_epochs=4)
+    return with_length(settings, steps, data.num_edges, min_epochs=4)
 
 
 def for_edges(data: CompressedData, labels: PairLabels) -> list[Settings]:
     """The candidates for classes or numbers on pairs."""
-    inputs = _scaled(data) if "x" in data else Settings()
+    inputs = scaled_inputs(data) if "x" in data else Settings()
     near = replace(
         inputs,
         reverse_edges=not data.adjacency.edge_stats().symmetric,
@@ -144,7 +146,7 @@ def for_edges(data: CompressedData, labels: PairLabels) -> list[Settings]:
     candidates = [near] + [far] * ("x" in data)
     if labels.time is None:  # With times, an embedding would remember a fold's future.
         candidates.append(replace(far, fanouts=(10,), id_embeddings=True, id_dropout=0.2))
-    lasting = (_lasting(s, 300, labels.fold_size, min_epochs=20) for s in candidates)
+    lasting = (with_length(s, 300, labels.fold_size, min_epochs=20) for s in candidates)
     # Early epochs often win by chance where labels drift, so few are scored.
     return [replace(s, eval_every=math.ceil(s.epochs / 3)) for s in lasting]
 

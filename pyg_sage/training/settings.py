@@ -8,7 +8,15 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 PSEUDO_LABEL_SETTINGS = ("unlabelled_batch", "sharpening", "confidence", "smoothing")
 LABEL_SETTINGS = ("regression_loss", "class_weight")
-STATE_SETTINGS = ("positions", "label_inputs", "id_embeddings", "id_dropout", "feature_scale")
+STATE_SETTINGS = (
+    "positions",
+    "label_inputs",
+    "id_embeddings",
+    "id_dropout",
+    "feature_scale",
+    "state_dropout",
+    "use_features",
+)
 LINK_SETTINGS = (
     "loss",
     "temperature",
@@ -214,8 +222,6 @@ class Settings:
             raise ValueError(f"loss={self.loss!r} needs shared negatives, and takes no MLP decoder")
         for name in () if self.id_embeddings else changed(self, ["id_dropout", "feature_scale"]):
             raise ValueError(f"{name} needs id_embeddings")
-        if self.state_dropout and not (self.positions or self.label_inputs):
-            raise ValueError("state_dropout needs positions or label_inputs")
         if not (self.use_features or self.has_state):
             raise ValueError("use_features=False needs positions, label_inputs or id_embeddings")
         for name in changed(self, _NOT_READ_BY[self.loss]):

@@ -22,5 +22,7 @@ def for_nodes(
         schedule="cosine",
     )
     return [
-        defaults.with_loss(defaults._lasting(s, 250, len(labels.train), 10), labels.target, metric)
+        defaults.with_loss(
+            defaults.with_length(s, 250, len(labels.train), 10), labels.target, metric
+        )
     ]

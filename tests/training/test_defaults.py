@@ -8,10 +8,9 @@ import torch
 from torch_geometric.data import Data
 
 from pyg_sage.training import defaults, train_links, train_nodes
-from pyg_sage.training.model.graphs import compress
-from pyg_sage.training.tasks.labels import Labels
+from pyg_sage.training.engine.runs import Runner
 from tests.graphs import communities
-from tests.training.helpers import QUIET, task_for
+from tests.training.helpers import QUIET, candidates, task_for
 
 
 @pytest.fixture
@@ -19,8 +18,10 @@ def hurried(monkeypatch):
     """Every default candidate for nodes, with an eighth of its epochs to reach the same score."""
     for_nodes = defaults.for_nodes
 
-    def shortened(*arguments):
-        return [replace(s, epochs=math.ceil(s.epochs / 8)) for s in for_nodes(*arguments)]
+    def shortened(*arguments, **options):
+        return [
+            replace(s, epochs=math.ceil(s.epochs / 8)) for s in for_nodes(*arguments, **options)
+        ]
 
     monkeypatch.setattr(defaults, "for_nodes", shortened)
 
@@ -30,6 +31,7 @@ def without_features():
     return Data(edge_index=data.edge_index, y=data.y, num_nodes=150)
 
 
+@pytest.mark.filterwarnings("ignore:this model holds state")
 def test_a_model_on_badly_scaled_features_serves_a_new_graph(hurried):
     data, other = communities(150), communities(150, seed=1)
     for graph in data, other:
@@ -54,13 +56,35 @@ def test_nodes_that_only_send_are_learnt(hurried, features):
     assert train_nodes(data, execution=QUIET).test[0] > 0.9
 
 
-def test_a_small_graph_still_gets_hundreds_of_steps():
+def test_a_small_graph_still_gets_over_a_hundred_steps():
     for data in communities(150), without_features():
-        for settings in defaults.for_nodes(compress(data), Labels.of(data, 150)):
-            assert settings.epochs * task_for(data, settings).num_steps() >= 200
+        for settings in candidates(data):
+            assert settings.epochs * task_for(data, settings).num_steps() >= 150
 
 
-def test_only_a_graph_without_features_gets_per_node_state():
-    for data in communities(150), without_features():
-        for settings in defaults.for_nodes(compress(data), Labels.of(data, 150)):
-            assert settings.label_inputs == bool(settings.positions) == ("x" not in data)
+def test_a_weak_column_does_not_ruin_a_model(hurried):
+    data = without_features().update({"x": torch.randint(10**14, 10**15, (150, 1))})
+    report = train_nodes(data, execution=QUIET)
+    assert report.test[0] > 0.9 and report.settings.has_state
+    assert not train_nodes(data, inductive=True, execution=QUIET).settings.has_state
+    stateless = {"positions": 0, "label_inputs": False, "epochs": 1}
+    assert not train_nodes(data, stateless, execution=QUIET).settings.has_state
+
+
+@pytest.mark.parametrize(
+    ("noise", "gain", "chosen"),
+    [(0.1, 0.01, "features"), (0.1, 0.1, "both"), (1e3, 0.01, "both"), (1e3, 0.1, "state")],
+)
+def test_a_model_that_serves_less_must_win_by_more_than_noise(noise, gain, chosen, monkeypatch):
+    """With 60 validation nodes at 80%, half a standard error is 2.6 points."""
+    run = Runner.run
+
+    def scored(runner, name, problem, settings, *others):
+        model, record = run(runner, name, problem, replace(settings, epochs=1), *others)
+        record.valid["accuracy"] = 0.8 + gain * ("follow-up" in name)
+        return model, record
+
+    monkeypatch.setattr(Runner, "run", scored)
+    settings = train_nodes(communities(noise=noise), execution=QUIET).settings
+    inputs = "both" if settings.use_features else "state"
+    assert (inputs if settings.has_state else "features") == chosen

@@ -35,14 +35,12 @@ SMALL = Settings(fanouts=(5,), hidden=16, epochs=2, batch_size=64, lr=0.03, drop
 @pytest.fixture
 def short_defaults(monkeypatch):
     """The default settings, for a few steps only."""
-    lasting = defaults._lasting
-    monkeypatch.setattr(defaults, "_lasting", lambda s, _, n, min_epochs: lasting(s, 2, n, 1))
+    lasting = defaults.with_length
+    monkeypatch.setattr(defaults, "with_length", lambda s, _, n, min_epochs: lasting(s, 2, n, 1))
 
 
 def default_scaling(data):
-    candidates = defaults.for_nodes(compress(data), Labels.of(data, data.num_nodes))
-    (name,) = {settings.scaling for settings in candidates}
-    return name
+    return defaults.scaled_inputs(compress(data)).scaling
 
 
 def scaled(x, name):

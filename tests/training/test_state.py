@@ -82,3 +82,16 @@ def test_a_step_hides_some_positions_or_else_all_state(layout):
     assert not positions[~some].any()
     assert_close(some.float().mean(), torch.tensor(0.75), atol=0.08, rtol=0)
     assert_close(positions[some].mean(), torch.tensor(0.75), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("scaling", ["rows", "columns", "robust", "mixed"])
+def test_a_gradient_passes_through_the_scaling(scaling):
+    data = communities(60)
+    data.x = torch.cat([data.x[:, :2] ** 5, torch.eye(200)[:60]], 1)
+    preprocessor = task_for(data, replace(SMALL, scaling=scaling)).model.preprocessor
+    x, step = data.x.clone().requires_grad_(), 0.002 * data.x * torch.randn(60, 202)
+    out, weights = preprocessor.features(x, []), torch.randn(60, 202)
+    (out * weights).sum().backward()
+    low, same, high = (preprocessor.features(data.x + k * step, []).to_dense() for k in (-1, 0, 1))
+    assert_close(out, same)
+    assert_close((x.grad * step).sum(), ((high - low) * weights).sum() / 2, rtol=0.02, atol=1e-4)

@@ -10,13 +10,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from pyg_sage.training import Settings, defaults, load_model, save_model, train_links, train_nodes
-from pyg_sage.training.metrics import NUMBER_METRICS, resolve
-from pyg_sage.training.model.graphs import compress
+from pyg_sage.training import Settings, load_model, save_model, train_links, train_nodes
 from pyg_sage.training.model.targets import Classes, MultiLabel, Numbers
 from pyg_sage.training.tasks.labels import Labels
 from tests.graphs import communities
-from tests.training.helpers import QUIET
+from tests.training.helpers import QUIET, candidates
 
 SMALL = Settings(fanouts=(5,), hidden=16, epochs=12, batch_size=64, lr=0.03, dropout=0.0)
 NAN = torch.nan
@@ -66,10 +64,7 @@ def test_a_loss_is_least_at_the_mean_or_the_median(kind, aim, power):
 @pytest.mark.parametrize(("metric", "kind"), [("mae", "absolute"), ("r2", "squared")])
 def test_the_default_loss_suits_the_metric(metric, kind):
     data = communities(30).update({"y": torch.rand(30)})
-    chosen = defaults.for_nodes(
-        compress(data), Labels.of(data, 30), resolve(metric, NUMBER_METRICS)
-    )
-    assert {settings.regression_loss for settings in chosen} == {kind}
+    assert {settings.regression_loss for settings in candidates(data, metric)} == {kind}
 
 
 def test_class_weights_are_scikit_learns():

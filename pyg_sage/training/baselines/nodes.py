@@ -17,6 +17,9 @@ from pyg_sage.training.model.graphs import checksum
 from pyg_sage.training.model.targets import Classes, Numbers
 from pyg_sage.training.tasks.labels import Labels
 
+SPREAD = "label propagation"
+MEANS, LABELS = "boosting with neighbours' means", "boosting with neighbours' labels"
+
 _MAX_ROWS = 50_000  # Of each part. A larger one is sampled.
 _MAX_COLUMNS = 48  # A wider `x` is reduced to that many.
 _MAX_HOPS = 20
@@ -43,14 +46,14 @@ def _baselines(data: CompressedData, labels: Labels, metric: Metric) -> dict[str
     data = transforms.with_reverses(data)
     graph, weight = data.adjacency.cpu(), data.get("edge_weight")
     weight = None if weight is None or (weight < 0).any() else weight.cpu()
-    found = {"label propagation": propagated(graph, labels, metric, weight)}
+    found = {SPREAD: propagated(graph, labels, metric, weight)}
     columns = [graph.ptr.diff().float()[:, None]]
     if "x" in data:
         x = _reduced(data.x, labels)
         columns += [x, _mean(x, graph, weight)]
-        found["boosting with neighbours' means"] = boosted(torch.cat(columns, 1), labels, metric)
+        found[MEANS] = boosted(torch.cat(columns, 1), labels, metric)
     columns.append(_neighbors_labels(graph, weight, labels))
-    found["boosting with neighbours' labels"] = boosted(torch.cat(columns, 1), labels, metric)
+    found[LABELS] = boosted(torch.cat(columns, 1), labels, metric)
     return found
 
 

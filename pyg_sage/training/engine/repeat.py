@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 from pyg_sage.kernels.pool import release_memory
 from pyg_sage.training.engine.runs import Runner
 from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.start import Start
 from pyg_sage.training.problems import Problem
 from pyg_sage.training.report import Record, Report
-from pyg_sage.training.settings import Execution, Settings
+from pyg_sage.training.settings import STATE_SETTINGS, Execution, Settings
 from pyg_sage.training.world import World
 
 Choice = Settings | Sequence[Settings] | Mapping[str, Any] | None
@@ -26,8 +28,32 @@ def _candidates(problem: Problem, settings: Choice, metric: Metric) -> Sequence[
         return problem.start.adapted(given)
     for name in (given or {}).keys() - vars(Settings()).keys():
         raise ValueError(f"settings has {name!r}, which is not a field of Settings")
-    usual = problem.start.defaults(problem.default_settings(metric), problem.foreign_settings)
-    return problem.start.adapted(list(dict.fromkeys(replace(s, **given or {}) for s in usual)))
+    return _changed(problem, problem.default_settings(metric), given or {})
+
+
+def _changed(
+    problem: Problem, usual: list[Settings], changes: Mapping[str, Any]
+) -> Sequence[Settings]:
+    usual = problem.start.defaults(usual, problem.foreign_settings)
+    return problem.start.adapted(list(dict.fromkeys(replace(s, **changes) for s in usual)))
+
+
+def _follow_ups(
+    problem: Problem, best: Settings, settings: Choice, metric: Metric
+) -> Sequence[Settings]:
+    """They vary the inputs, so there are none where the user or a trained model fixes those."""
+    changes = {} if settings is None else settings
+    if not isinstance(changes, Mapping) or changes.keys() & {*STATE_SETTINGS, "scaling"}:
+        return []
+    if problem.start.init is not None:
+        return []
+    return _changed(problem, problem.follow_ups(best, metric), changes)
+
+
+def _merit(problem: Problem | None, metric: Metric, result: tuple[Model, Record]) -> float:
+    """A candidate's validation score, less any handicap that the `problem` gives it."""
+    settings, score = result[0].settings, result[1].valid[metric.name]
+    return metric.merit(score) - (problem.handicap(settings, metric, score) if problem else 0)
 
 
 def repeat(
@@ -80,7 +106,13 @@ def repeat(
             runner.run(name, problem, tries[name], metrics, Record(seed, report.metric))
             for name in tries
         )
-        model, record = max(results, key=lambda result: report.merit(result[1]))
+        merit = partial(_merit, problem if is_default else None, metrics[0])
+        model, record = max(results, key=merit)
+        more = [] if report.models else _follow_ups(problem, model.settings, settings, metrics[0])
+        for i, other in enumerate(more):
+            name = f"run {seed} follow-up {i + 1}"
+            result = runner.run(name, problem, other, metrics, Record(seed, report.metric))
+            model, record = max((model, record), result, key=merit)
         if larger := problem.refitted(model.settings):
             again = Record(
                 seed, report.metric, record.valid, best_epoch=record.best_epoch, refit=True

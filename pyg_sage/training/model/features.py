@@ -14,6 +14,7 @@ _CHUNK_VALUES = 1 << 24
 _SPARSE_BELOW = 0.08  # The density at which a sparse first layer stops paying.
 _SPARSE_FROM_WIDTH = 128
 _SMOOTHING_WORK = 2e9  # Channels gathered over edges, in all, for a positional encoding.
+_POSITION_VALUES = 1 << 26
 _SAMPLE_VALUES = 1 << 22
 _NEARLY_ALL = 0.95
 
@@ -105,7 +106,7 @@ def is_sparse(x: Tensor) -> bool:
 def joined(parts: list[Tensor]) -> Tensor:
     """The matrices side by side: CSR if the first is sparse, and otherwise dense."""
     parts = [narrowed(part) for part in parts]
-    if not is_sparse(parts[0]):
+    if parts[0].requires_grad or not is_sparse(parts[0]):
         parts = [part.to_dense() for part in parts]
         return parts[0] if len(parts) == 1 else torch.cat([part.float() for part in parts], 1)
     if len(parts) == 1 and sparse.is_csr(parts[0]):
@@ -127,6 +128,11 @@ def scipy_csr(x: Tensor) -> scipy.sparse.csr_array:
 def neighbor_mean(x: Tensor, graph: Graph) -> Tensor:
     """The mean of each node's in-neighbours' rows, or 0 without any."""
     return neighbor_sum(x, Block(graph), None, graph.ptr.diff().clamp(min=1).float().reciprocal())
+
+
+def position_width(num_nodes: int) -> int:
+    """The default width of a positional encoding."""
+    return min(128, max(2, num_nodes // 4), max(32, _POSITION_VALUES // num_nodes))
 
 
 def positional_encoding(graph: Graph, width: int) -> Tensor:

@@ -75,9 +75,13 @@ class Preprocessor(torch.nn.Module):
     def serves_other_graphs(self) -> bool:
         """Whether it can work from features alone, on a graph where it knows no node."""
         needs_state = self.positions is not None or self.labels is not None
+        return self._has_features and (not needs_state or self.settings.state_dropout > 0)
+
+    @property
+    def _has_features(self) -> bool:
+        """Those of a typed graph are kept elsewhere."""
         schema = self.shape.schema
-        has_features = self.shape.num_features > 0 if schema is None else schema.has_features
-        return has_features and (not needs_state or self.settings.state_dropout > 0)
+        return self.shape.num_features > 0 if schema is None else schema.has_features
 
     def rows(self, data: CompressedData, ids: Ids) -> Tensor | None:
         """Each node's row in the per-node state; None where they are in the same order."""
@@ -143,7 +147,7 @@ class Preprocessor(torch.nn.Module):
         `state_dropout` draws. The state's columns are the last of `x`.
         """
         rate, first = self.settings.state_dropout, x.size(1) - self.num_state
-        if rate and self.shape.num_features and torch.rand(()) < rate:
+        if rate and self._has_features and torch.rand(()) < rate:
             _blank(x, torch.ones_like(nodes, dtype=torch.bool), first, x.size(1))
             return
         if rate and self.settings.positions:

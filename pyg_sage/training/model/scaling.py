@@ -57,6 +57,10 @@ def scaled(x: Tensor, scaling: str, moments: Tensor | None) -> Tensor:
     numeric = moments[4].cpu() > 0
     if not numeric.any():
         return scaled(x, "rows", None)
+    if x.requires_grad:  # SciPy would lose the gradient.
+        x, moments = x.to_dense(), moments.to(x.device)[:, numeric]
+        scores = _robust_scores(x[:, numeric], moments[:4]) * moments[4].float()
+        return torch.cat([_unit_rows(x[:, ~numeric]), scores], 1)
     (others, numbers), moments = _split(x, numeric.numpy()), moments.cpu()[:, numeric]
     scores = _robust_scores(numbers, moments[:4]).mul_(moments[4].float())
     return features.joined([_unit_rows(others), scores]).to(x.device)
@@ -161,17 +165,18 @@ def _robust_scores(x: Tensor, moments: Tensor) -> Tensor:
     A sentinel gets four, so that it does not drown the other columns, and what lies beyond it more.
     """
     mean, spread, low, high = moments.to(_precision(x))
-    out = torch.empty(x.shape, dtype=torch.float32, device=x.device)
-    for chunk, scores in zip(features.chunks(x), features.chunks(out), strict=True):
+    out, start = torch.empty(x.shape, dtype=torch.float32, device=x.device), 0
+    for chunk in features.chunks(x):
         z = (chunk - mean).div_(spread)
         far = (z.abs() > _LINEAR_UP_TO).nonzero(as_tuple=True)
-        excess = z[far].nan_to_num_().abs_() - _LINEAR_UP_TO
-        z[far] = (_LINEAR_UP_TO + excess.log1p_()).copysign_(z[far])
+        excess = z[far].nan_to_num().abs() - _LINEAR_UP_TO
+        z[far] = (_LINEAR_UP_TO + excess.log1p()).copysign(z[far])
         if low.isfinite().any() or high.isfinite().any():
             rows, columns = ((chunk <= low) | (chunk >= high)).nonzero(as_tuple=True)
             offset = chunk[rows, columns] - mean[columns]
             sentinel = torch.where(offset < 0, low[columns], high[columns]) - mean[columns]
-            beyond = (offset / sentinel).nan_to_num_().log_()
-            z[rows, columns] = (_LINEAR_UP_TO + beyond).copysign_(offset)
-        scores.copy_(z)
+            beyond = (offset / sentinel).nan_to_num().log()
+            z[rows, columns] = (_LINEAR_UP_TO + beyond).copysign(offset)
+        out[start : start + len(z)] = z
+        start += len(z)
     return out

@@ -18,7 +18,7 @@ from pyg_sage.training.settings import Settings, changed
 _ARCHITECTURE = (
     *LAYER_SETTINGS,
     *("reverse_edges", "self_loops", "diffusion", "degree_norm", "message_passing"),
-    *("scaling", "positions", "label_inputs", "id_embeddings", "feature_scale"),
+    *("scaling", "positions", "label_inputs", "id_embeddings", "feature_scale", "use_features"),
 )
 _FREE = ("dropout",)
 _FINE_TUNING_RATE = 0.3  # Of the learning rate that the model was trained with.
@@ -67,6 +67,7 @@ class Start:
         """Today's graph sets how long to train, and the old model the rest."""
         like = min(usual, key=lambda s: sum(getattr(s, n) != getattr(old, n) for n in vars(old)))
         kept = (*_ARCHITECTURE, "fanouts", "edge_weight", "input_dropout", "id_dropout")
+        kept += ("state_dropout",)
         settings = replace(like, **{name: getattr(old, name) for name in kept})
         if self.init is not None and self.init.decoder is not None and "loss" not in foreign:
             lengths = "epochs", "eval_every", "patience", "batch_size", "max_steps", "averaging"

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.attributes import node_ids
-from pyg_sage.training import defaults
+from pyg_sage.training import defaults, state_defaults
 from pyg_sage.training.baselines.nodes import node_baselines
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import subgraph
@@ -91,9 +91,16 @@ class NodeProblem(Problem):
             return defaults.for_nodes(self.graph, self.labels, metric)
         if "x" not in self.graph:
             raise ValueError("nodes that training never sees can be told apart only by x")
-        stateless: Any = {name: getattr(Settings, name) for name in STATE_SETTINGS}
-        found = defaults.for_nodes(self.stages[1], self._labels_at(1), metric)
-        return list(dict.fromkeys(replace(settings, **stateless) for settings in found))
+        return defaults.for_nodes(self.stages[1], self._labels_at(1), metric, stateless=True)
+
+    def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
+        if self.stages or not defaults.is_searched(self.graph):
+            return []
+        evidence = state_defaults.Evidence.of(self.graph, self.labels, metric)
+        return state_defaults.other_inputs(best, self.graph, self.labels, evidence)
+
+    def handicap(self, settings: Settings, metric: Metric, score: float) -> float:
+        return state_defaults.handicap(settings, self.labels, metric, score)
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)

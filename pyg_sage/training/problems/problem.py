@@ -103,6 +103,14 @@ class Problem(ABC):
         """The scores of simple methods, given what the model was given."""
         return {}
 
+    def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
+        """Further default candidates, once the best of the first ones is known."""
+        return []
+
+    def handicap(self, settings: Settings, metric: Metric, score: float) -> float:
+        """What a default candidate's validation score counts less in the choice."""
+        return 0.0
+
     def refitted(self, settings: Settings) -> "Problem | None":
         """The problem with more to train on, if the chosen settings are to be trained again."""
         return None

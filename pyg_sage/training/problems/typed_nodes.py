@@ -96,6 +96,9 @@ class TypedNodeProblem(NodeProblem):
             self.typed, self._labels_at(0), self.seeds, stateless, metric
         )
 
+    def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
+        return []
+
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)
         if self.start.network is not None:

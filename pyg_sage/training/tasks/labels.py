@@ -20,6 +20,7 @@ _HINTS = (
     "|(tr|trn|va|val|vl|vld|dev|te|ts|tst)(idx|ids?|set)?|cv|kfold|oos|subset"
 )
 _FOR_AMOUNTS = "For amounts, pass task='regression'"
+_FEW = 0.3
 _MAX_OBVIOUS_CLASSES = 10
 _NOISE = 2.0  # In the square root of a count, whose standard deviation is 0.5.
 
@@ -36,6 +37,11 @@ class Labels:
     split: str  #: Says where the parts came from.
     read: tuple[str, ...]  #: The attributes that they were read from.
     notes: tuple[str, ...]  #: How `y` was read, where it could have been meant otherwise.
+
+    @property
+    def are_few(self) -> bool:
+        """Whether most nodes are not trained on."""
+        return len(self.train) < _FEW * len(self.y)
 
     def known(self) -> Tensor:
         """`y` on the training nodes. Elsewhere it is -1, or NaN for numbers."""

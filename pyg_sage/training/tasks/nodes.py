@@ -45,6 +45,8 @@ class NodeTask(Task):
         if settings.label_inputs:
             self.batch_size = min(self.batch_size, math.ceil(self.num_items / _LABEL_INPUT_STEPS))
         self.criterion = labels.target.criterion(settings, labels.y[labels.train])
+        if settings.state_dropout and not (settings.positions or settings.label_inputs):
+            self.notes.append("state_dropout has no effect without positions or label_inputs.")
         self.pseudo_labels = None
         if settings.consistency:
             self.pseudo_labels = PseudoLabels(settings, seen, self.smoothed_over(), world)

@@ -34,7 +34,8 @@ class PseudoLabels:
 
     def loss(self, out: Tensor, pseudo_labels: Tensor, epoch: int) -> Tensor:
         ramp = min(1.0, epoch / self.settings.epochs / _RAMP)
-        return self.settings.consistency * ramp * F.cross_entropy(out, pseudo_labels)
+        total = F.cross_entropy(out, pseudo_labels, reduction="sum")
+        return self.settings.consistency * ramp * total / max(1, len(out))  # There may be none.
 
     def due(self, epoch: int) -> bool:
         return epoch % math.ceil(self.settings.epochs / PSEUDO_LABEL_UPDATES) == 0
