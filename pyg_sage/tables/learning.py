@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from pyg_sage.datasets import CLASS_NAMES, cora, paper_ids, split_edges
+from pyg_sage.datasets import CLASS_NAMES, LinkData, cora, paper_ids, split_edges
 from pyg_sage.files import PathLike
 from pyg_sage.graph.sides import MIN_SIDE
 from pyg_sage.tables import summary
@@ -96,9 +96,10 @@ def _cora_tables() -> tuple[pa.Table, pa.Table]:
 def _keywords(graph: TableGraph, run: Run, earlier: TableModel | None) -> dict[str, Any]:
     """Those that every trainer takes."""
     declaration, changes = graph.schema.declaration, {}
-    if not graph.typed and any(spec.directed for spec in declaration.tables.values()):
+    relations = [spec for spec in declaration.tables.values() if spec.links]
+    if len(relations) == 1 and relations[0].directed:
         changes["reverse_edges"] = False
-    keywords = {
+    keywords: dict[str, Any] = {
         "settings": changes | ({} if run.epochs is None else {"epochs": run.epochs}) or None,
         "first_seed": run.seed,
         "metric": declaration.target.metric,
@@ -161,30 +162,40 @@ def _constant_baseline(
 
 def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
     """A model that knows nodes by their ids is trained again on all edges, once it is scored."""
-    declaration, data, seed = graph.schema.declaration, graph.data, keywords["first_seed"]
-    directed, roles = declaration.tables[declaration.subject].directed, graph.roles
+    declaration, data, roles = graph.schema.declaration, graph.data, graph.roles
     if roles is not None and graph.schema.apart and np.bincount(roles)[1:].min() >= MIN_SIDE:
         data.side = torch.from_numpy(roles == 2)
+    two_sided = "side" in data or len(set(declaration.ends)) == 2
+    if graph.typed or graph.latest is not None:
+        keywords |= {"edge_type": graph.relation} if graph.typed else {}
+        report = train_links(data, split=(0.8, 0.1, 0.1), refit=data, **keywords)
+        parts = report.parts[0][-2:]
+    else:
+        links = _split_links(graph, keywords["first_seed"])
+        usual = link_defaults.for_links(compress(links.data, sided=True))
+        refit = data if any(settings.id_embeddings for settings in usual) else False
+        report, parts = (
+            train_links(links, refit=refit, **keywords),
+            (links.valid.pos, links.test.pos),
+        )
+    pairs, part = torch.cat(parts, 1).numpy(), np.repeat([1, 2], [p.size(1) for p in parts])
+    ends = [nodes - graph.first(name) for nodes, name in zip(pairs, declaration.ends, strict=True)]
+    baselines = dict(report.best.baselines)
+    first = {"popularity" if two_sided else "degree product": baselines.pop("popularity")}
+    return Outcome(report, Examples(ends, part=part), first | baselines)
+
+
+def _split_links(graph: TableGraph, seed: int) -> LinkData:
+    declaration, data = graph.schema.declaration, graph.data
+    directed = declaration.tables[declaration.subject].directed
     fraction = min(0.05, _MOST_HELD_OUT / (data.num_edges / (1 if directed else 2)))
     try:
-        links = None
-        if "edge_time" in data:
-            links = split_edges(data, 2 * fraction, 2 * fraction, seed, not directed, by="time")
-        elif "side" in data:
-            links = split_edges(data, 0.1, 0.1, seed, by="user")
+        links = split_edges(data, 0.1, 0.1, seed, by="user") if "side" in data else None
         if links is None or links.valid.pos.size(1) == 0:
             links = split_edges(data, fraction, fraction, seed, undirected=not directed)
     except ValueError as error:
         raise TableError(f"{graph.names[declaration.subject]}: {error}") from None
-    usual = link_defaults.for_links(compress(links.data, sided=True))
-    refit = data if any(settings.id_embeddings for settings in usual) else False
-    report = train_links(links, refit=refit, **keywords)
-    pairs = torch.cat([links.valid.pos, links.test.pos], 1).numpy()
-    ends = [nodes - graph.first(name) for nodes, name in zip(pairs, declaration.ends, strict=True)]
-    part = np.repeat([1, 2], [links.valid.pos.size(1), links.test.pos.size(1)])
-    baselines = dict(report.best.baselines)
-    first = {"popularity" if "side" in data else "degree product": baselines.pop("popularity")}
-    return Outcome(report, Examples(ends, part=part), first | baselines)
+    return links
 
 
 def _scores(outcome: Outcome, graph: TableGraph) -> Scores:

@@ -28,7 +28,7 @@ def partner_table(graph: TableGraph, asker: str) -> str:
             f"the model predicts {show(declaration.target.label)}, not links; use predict, pass "
             f"{option('similar', True)}, or train without {option('label')}"
         )
-    if asker not in (ends[:1] if graph.typed else ends):
+    if asker not in ends:
         raise TableError(f"the model recommends to {show(ends[0])}, not to {show(asker)}")
     return ends[-1] if asker == ends[0] else ends[0]
 
@@ -37,7 +37,8 @@ def partners(applied: Applied, asker: str, k: int, device: torch.device) -> Rank
     """By the model's score of a link, without the links that there are."""
     model, graph = applied.model, applied.graph
     if graph.typed:
-        return lambda nodes: model.recommend(graph.data, nodes, k, applied.rows)
+        options = {"k": k, "ids": applied.rows, **applied.when()}
+        return lambda nodes: model.recommend(graph.data, (asker, nodes), **options)
     size, kinds = graph.data.num_nodes, None
     data = CompressedData(adjacency=Graph.of(graph.data), num_nodes=size)
     data.side = graph.data.get("side")
@@ -48,7 +49,8 @@ def partners(applied: Applied, asker: str, k: int, device: torch.device) -> Rank
     if graph.schema.declaration.target.label is not None:
         graph.notes.append(f"It ranks by likeness of label; train without {option('label')}")
     links = Links(data)
-    scorer = model.scorer(model.embed(graph.data, applied.rows).to(device), links)
+    z = model.embed(graph.data, applied.rows, **applied.when())
+    scorer = model.scorer(z.to(device), links)
 
     def best(nodes: Tensor) -> tuple[Tensor, Tensor]:
         found, scores = links.best(scorer, nodes + graph.first(asker), k, kinds)

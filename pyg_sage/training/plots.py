@@ -142,8 +142,8 @@ def _confusion(outcomes: Outcomes) -> Figure:
     truth, found, size = shown[outcomes.truth], shown[outcomes.found], len(names)
     columns = names + ["(another rare one)"] * (size < len(outcomes.names))
     found[(truth == found) & (outcomes.truth != outcomes.found)] = size
-    counts = (truth * len(columns) + found).bincount(minlength=size * len(columns))
-    counts = counts.view(size, -1).numpy()
+    cells = (truth * len(columns) + found).numpy()
+    counts = np.bincount(cells, minlength=size * len(columns)).reshape(size, -1)
     fractions = counts / counts.sum(1, keepdims=True).clip(min=1)
     figure = Figure((4.5 + size / 3, 4 + size / 3), layout="constrained")
     axes = figure.subplots()

@@ -41,7 +41,7 @@ def check_weights(edges: Table, name: str) -> None:
     """A row is bad unless its weight is finite and not negative."""
     weights = read_weights(edges, name)
     for fault, is_bad in [
-        ("a missing weight", np.isnan),
+        ("a missing weight", lambda w: np.isnan(w)),
         ("a negative weight", lambda w: w < 0),
         ("a weight that is infinite or too large", lambda w: w > np.finfo(np.float32).max),
     ]:

@@ -73,14 +73,20 @@ def split(
         return part
     if time is not None:
         held = time_parts(time[free], [int(np.ceil(f * free.sum())) for f in fractions])
+    elif pairs is None:
+        held = _drawn(
+            y[free] if y.dtype.kind == "i" else np.zeros(free.sum(), int), fractions, seed
+        )
     else:
-        strata, group = y[free] if y.dtype.kind == "i" else np.zeros(free.sum(), int), slice(None)
-        if pairs is not None:
-            keys, group = np.unique(pack(*pairs, undirected=True)[free], return_inverse=True)
-            strata = np.zeros(len(keys), int)
-        masks = random_split(torch.from_numpy(strata), (1 - sum(fractions), *fractions), seed)
-        held = [mask.numpy()[group] for mask in masks[1:]]
+        keys = pack(pairs[0][free], pairs[1][free], undirected=True)
+        groups, group = np.unique(keys, return_inverse=True)
+        held = [mask[group] for mask in _drawn(np.zeros(len(groups), int), fractions, seed)]
     if not held[0].any():
         held.reverse()
     part[free] = held[0] + 2 * held[1]
     return part
+
+
+def _drawn(strata: np.ndarray, fractions: tuple[float, float], seed: int) -> list[np.ndarray]:
+    masks = random_split(torch.from_numpy(strata), (1 - sum(fractions), *fractions), seed)
+    return [mask.numpy() for mask in masks[1:]]

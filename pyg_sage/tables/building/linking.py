@@ -47,7 +47,7 @@ def link(opened: Opened) -> Linked:
     declaration = opened.declaration
     sources = read_sources(declaration, opened.tables)
     linked = Linked(declaration, sources, {}, {name: [] for name in (*declaration.tables, ROWS)})
-    found = {}
+    found: dict[tuple[str, str], np.ndarray] = {}
     for name in (name for name, spec in declaration.tables.items() if not spec.holds_edges):
         links = {
             (owner, column): IdColumn(source.table, column, not _needs_its_links(owner, source))

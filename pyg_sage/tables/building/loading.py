@@ -78,7 +78,6 @@ def _build(linked: Linked, schema: Schema, examples: Examples | None) -> TableGr
         if spec.holds_edges:
             source, target = spec.links.values()
             both_ways = source == target and not spec.directed
-            both_ways &= plain or name != declaration.subject  # The trainer hides such reverses.
             size = max(len(nodes[source].ids), len(nodes[target].ids))
             edges[source, name, target] = _edges(linked, name, schema, size, both_ways)
             continue

@@ -31,12 +31,12 @@ class Schema:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
+        parts = dict(saved) if "declaration" in saved else _from_format_1(saved)
         if "declaration" in saved:
-            parts = saved | {"declaration": Declaration.from_dict(saved["declaration"])}
-        else:
-            parts = _from_format_1(saved)
-        by_table = {n: list(map(encodings.from_dict, t)) for n, t in parts["encodings"].items()}
-        return cls(**parts | {"encodings": by_table})
+            parts["declaration"] = Declaration.from_dict(saved["declaration"])
+        by_table = parts["encodings"].items()
+        parts["encodings"] = {n: list(map(encodings.from_dict, table)) for n, table in by_table}
+        return cls(**parts)
 
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:

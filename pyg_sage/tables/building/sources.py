@@ -1,6 +1,7 @@
 """Reads a declaration's tables, dates their rows, and drops those that are bad or too late."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,10 +71,10 @@ def _as_table(declaration: Declaration) -> TableSpec:
     """The target's file is a table that links to the nodes whose labels it holds."""
     target, subject = declaration.target, declaration.tables[declaration.subject]
     links = {target.key or subject.key or "": declaration.subject}
-    shared = {name: value for name, value in vars(target).items() if hasattr(subject, name)}
-    return TableSpec(
-        **shared | {"key": None}, links=subject.links if subject.holds_edges else links
-    )
+    shared: dict[str, Any] = {
+        name: value for name, value in vars(target).items() if name in vars(FileSpec())
+    }
+    return TableSpec(**shared, links=subject.links if subject.holds_edges else links)
 
 
 def _read(name: str, spec: TableSpec, skip_bad_rows: bool) -> Table:

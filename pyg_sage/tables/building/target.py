@@ -113,6 +113,5 @@ def last_training_time(linked: Linked, examples: Examples | None) -> int | None:
     if examples is None:
         time = linked.sources[linked.declaration.subject].time
         return None if time is None else int(np.quantile(time, _EARLY_LINKS, method="lower"))
-    if examples.time is None or not (examples.part == 0).any():
-        return None
-    return int(examples.time[examples.part == 0].max())
+    train = examples.mask(0).numpy()
+    return None if examples.time is None or not train.any() else int(examples.time[train].max())
