@@ -49,6 +49,10 @@ class Applied:
         # A pair sees only what is before its time, and the labels that the model holds.
         schema, moments = self.model.shape.schema, np.array(latest + 1) if time is None else time
         if schema is not None and schema.until is not None and self.model.shape.num_summaries:
+            if time is not None and (early := (time <= schema.until).sum()):
+                self.graph.notes.append(
+                    f"{early:,} rows are from the time of training, and are predicted as of its end"
+                )
             moments = np.maximum(moments, int(schema.until) + 1)
         if not any(declaration.tables[end].time for end in declaration.ends):
             moments = self._fewer(moments)

@@ -64,7 +64,7 @@ def train(flags: Flags, run: Run, demo: bool, init: TableModel | PathLike | None
     keywords = _keywords(graph, run, earlier)
     outcome = (_on_links if graph.examples is None else _on_labels)(graph, keywords)
     report, held = outcome.report, outcome.held_out
-    model = TableModel(report.model, graph.schema, _scores(outcome, graph), graph.notes)
+    model = TableModel(report.model, graph.schema, _scores(outcome, graph), [*graph.notes])
     model.ids = remember(report.model, graph)
     held_out = pa.table(graph.describe(held) | {"split": pa.array(PARTS).take(held.part)})
     model.held_out = held_out.to_pandas()

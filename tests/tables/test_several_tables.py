@@ -105,3 +105,20 @@ def test_other_rows_and_new_ids_are_served(model):
         tables.predict(model, graph=graph)
     with pytest.raises(ValueError, match="trained on several tables; pass graph"):
         tables.predict(model, rows)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_links_are_learnt_beside_other_tables(timed, tmp_path, no_plots):
+    graph = shop()
+    del graph["target"]
+    for name in () if timed else ("orders", "items"):
+        del graph["tables"][name]["time"]
+    model = tables.train(graph=graph, epochs=2, out=tmp_path / "m", quiet=True)
+    items = frame(graph, "items").merge(frame(graph, "orders"))
+    held = model.held_out.merge(
+        items, left_on=["source", "target"], right_on=["orderId", "productId"]
+    )
+    assert len(held) == sum(model.scores.count.values()) > 0
+    assert (held.date.min() > items.date.quantile(0.75)) == timed
+    found = tables.recommend(tmp_path / "m", graph=graph, only=[5], top=99, quiet=True)
+    assert sorted(found.target) == sorted({*range(10)} - {items.productId[5]})

@@ -80,8 +80,11 @@ def test_labels_on_edges_are_split_by_time_and_predicted(ratings):
     found = tables.predict(model, rows, quiet=True)
     assert found.source.equals(rows.uid) and found.target.equals(rows.iid)
     assert (found.prediction - ratings.stars)[rows.stars.isna()].abs().mean() < 0.6
-    pairs = tables.predict(model, rows, rows=rows[["uid", "iid"]][5:7], quiet=True)
-    assert pairs.prediction.tolist() == pytest.approx(found.prediction[5:7].tolist())
+    asked, late = rows[rows.day.isin([300, 310])], rows.day > 310
+    scrambled = rows.assign(iid=rows.iid.mask(late, 0), day=rows.day.mask(late, 999))
+    before, after = (tables.predict(model, edges, rows=asked) for edges in (rows, scrambled))
+    assert before.time.tolist() == asked.day.tolist()
+    pd.testing.assert_frame_equal(before, after)
     with pytest.raises(tables.TableError, match="predicts 'stars', not links"):
         tables.recommend(model, rows)
 
