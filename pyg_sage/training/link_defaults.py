@@ -168,13 +168,37 @@ def _for_flat(settings: Settings, graph: FlatGraph) -> Settings:
     return settings
 
 
+def _by_history(by_ids: Settings) -> Settings:
+    """From features and recent degrees alone: for where most new links are those of new nodes."""
+    return replace(
+        by_ids,
+        id_embeddings=False,
+        id_dropout=0.0,
+        feature_scale=1.0,
+        project=True,
+        degree_norm=False,
+        fanouts=by_ids.fanouts[:2],
+        hidden=64,
+        aggr="mean",
+        act="elu",
+        last_act=False,
+        normalize=False,
+        temperature=1.0,
+        lr=0.01,
+    )
+
+
 def for_typed_links(graph: FlatGraph) -> list[Settings]:
     """The candidates for links on a graph with types, times or edge features."""
-    found = [_for_flat(settings, graph) for settings in for_links(_as_plain(graph))]
-    found = [replace(s, feature_scale=0.12) if s.id_embeddings else s for s in found]
+    data = _as_plain(graph)
     if graph.target in graph.times:
-        found = [replace(s, positions=0, exclude="none") for s in found]
-    return found
+        # Recent popularity is most of what there is to know, so the scores start from all of it.
+        by_ids = replace(_by_ids(data), degree_power=1.0)
+        found = [_by_history(by_ids), by_ids]
+    else:
+        found = for_links(data)
+    found = [replace(s, feature_scale=0.12) if s.id_embeddings else s for s in found]
+    return [_for_flat(settings, graph) for settings in found]
 
 
 def for_typed_edges(graph: FlatGraph, labels: PairLabels) -> list[Settings]:

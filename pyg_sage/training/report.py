@@ -78,6 +78,7 @@ class Report:
         models: Each run's model.
         records: Each run's scores, learning curve and times.
         parts: For nodes and for labelled pairs, each run's training, validation and test positions.
+            For links, its [2, P] validation and test pairs.
 
     Example:
         >>> from pyg_sage.datasets import cora

@@ -10,6 +10,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import ToUndirected
 
 from pyg_sage.training import Execution, Settings, load_model, save_model, train_edges, train_links
+from pyg_sage.training.engine.loop import Learner
 from pyg_sage.training.problems import TypedLinkProblem
 from pyg_sage.training.world import World
 
@@ -124,7 +125,7 @@ def test_dates_serve_as_times_and_a_refit_takes_all_the_links():
     pairs = events(True)[1] + torch.tensor([[0], [30]])
     days = np.datetime64("2020-01-01") + np.arange(400)
     data = Data(edge_index=pairs, edge_time=days, num_nodes=70)
-    report = train_links(data, BY_IDS, execution=QUIET)
+    report = train_links(data, BY_IDS, refit=True, execution=QUIET)
     assert report.records[0].refit and "recent popularity" in report.baselines
     early = Data(edge_index=pairs[:, :31], edge_time=days[:31], num_nodes=70)
     found = report.model.recommend(data, [0], 5, time="2020-02-01")
@@ -141,3 +142,15 @@ def test_what_would_show_the_future_is_refused():
     data["user", "liked", "item"].edge_index = pairs[:, ::2]
     with pytest.raises(ValueError, match="without their times"):
         train_links(data, edge_type=BUYS)
+
+
+def test_a_step_hides_the_ids_of_nodes_without_a_past():
+    data = Data(edge_index=torch.arange(200).view(-1, 2).t(), edge_time=torch.arange(100))
+    data.num_nodes, settings = 200, replace(SAMPLED, scaling="none", id_embeddings=True)
+    problem = TypedLinkProblem(data, 0)
+    task = problem.task(settings, problem.shape(settings), problem.metrics(None), World.join("cpu"))
+    batch = next(task.batches(torch.Generator().manual_seed(0)))
+    assert batch.id_mask.equal(batch.n_id < 2 * task.current.data.num_edges)
+    learner, ids = Learner(task.model), torch.randn(len(batch.n_id), 8, requires_grad=True)
+    learner(task, batch, ids).backward()
+    assert ids.grad[batch.id_mask].any() and not ids.grad[~batch.id_mask].any()

@@ -16,6 +16,7 @@ from pyg_sage.training import (
     save_model,
     train_edges,
     train_links,
+    train_nodes,
 )
 from pyg_sage.training.problems import TypedEdgeProblem, TypedLinkProblem
 from pyg_sage.training.problems.link_splits import from_pyg
@@ -232,3 +233,10 @@ FAR = Pairs(torch.tensor([[60], [0]]))
 def test_bad_input_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         train_links(**{"data": shop(), "settings": SAMPLED, "edge_type": BUYS} | options)
+
+
+def test_only_links_read_an_attribute_named_side():
+    edges, y = torch.randint(40, (2, 200)), torch.arange(40) % 2
+    data = Data(x=torch.randn(40, 3), edge_index=edges, y=y, side=["left"] * 40)
+    report = train_nodes(data, Settings(hidden=8, epochs=1), execution=QUIET)
+    assert "Not used: data.side." in report.notes and len(report.model.predict(data)) == 40

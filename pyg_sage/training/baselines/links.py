@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage.kernels.cpu.paths import path_rows, path_sums
@@ -66,18 +67,24 @@ class Paths:
         graph, power = self.links.undirected, self.power if self._steps == 2 else 1
         return graph.ptr, graph.src, graph.ptr.diff().clamp(min=1).double() ** -power, self._steps
 
+    def _cost(self, starts: Tensor, ends: Tensor) -> Tensor:
+        """The edges read for each pair. Those with one start share the paths from it."""
+        graph = self.links.undirected
+        work = degree = graph.ptr.diff()
+        if self._steps == 3:
+            work = F.pad(degree[graph.src].cumsum(0), (1, 0))[graph.ptr].diff()
+        return work[starts] / starts.bincount()[starts] + degree[ends]
+
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
-        graph, starts, ends = self.links.undirected, src.cpu(), dst.cpu()
-        if ends.size(1) == 1:  # Starting from the better linked end, a hub's row is read once.
-            turn = graph.ptr.diff()[ends[:, 0]] > graph.ptr.diff()[starts]
-            turn &= self._steps == 2
-            starts, ends = (
-                ends[:, 0].where(turn, starts),
-                starts[:, None].where(turn[:, None], ends),
-            )
+        starts, ends = src.cpu(), dst.cpu()
+        if ends.size(1) == 1 or self._steps == 3:
+            pairs = torch.stack([starts.repeat_interleave(ends.size(1)), ends.flatten()])
+            turn = self._cost(*pairs.flip(0)) < self._cost(*pairs)
+            starts, ends = pairs.flip(0).where(turn, pairs)
+            ends = ends[:, None]
         order, out = starts.argsort(), torch.empty(ends.shape)
         out[order] = path_sums(*self._paths, starts[order], ends[order])
-        return out * self._discount(dst.cpu())
+        return out.view(dst.shape) * self._discount(dst.cpu())
 
     def against(self, candidates: Tensor) -> Fill:
         graph, discount = self.links.undirected, self._discount(candidates)

@@ -48,6 +48,8 @@ class Learner(torch.nn.Module):
         return [weight for weight in self.parameters() if weight.requires_grad]
 
     def forward(self, task: Task, batch: Data, ids: Tensor | None) -> Tensor:
+        if ids is not None and "id_mask" in batch:
+            ids = ids * batch.id_mask[:, None]
         encode = None if self.encoder is None else partial(self.encoder, ids=ids)
         return task.loss(batch, task.forward(self.net, batch, encode), self.decoder)
 

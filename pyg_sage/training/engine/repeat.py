@@ -25,7 +25,7 @@ def _candidates(problem: Problem, settings: Choice, metric: Metric) -> Sequence[
         listed = isinstance(given, Sequence) and len(given) > 0
         if not listed or not all(isinstance(one, Settings) for one in given):
             raise ValueError(f"settings must be a Settings, several, a dict or None, not {given!r}")
-        return problem.start.adapted(given)
+        return problem.start.adapted(given, problem.foreign_settings)
     for name in (given or {}).keys() - vars(Settings()).keys():
         raise ValueError(f"settings has {name!r}, which is not a field of Settings")
     return _changed(problem, problem.default_settings(metric), given or {})
@@ -35,7 +35,8 @@ def _changed(
     problem: Problem, usual: list[Settings], changes: Mapping[str, Any]
 ) -> Sequence[Settings]:
     usual = problem.start.defaults(usual, problem.foreign_settings)
-    return problem.start.adapted(list(dict.fromkeys(replace(s, **changes) for s in usual)))
+    usual = list(dict.fromkeys(replace(s, **changes) for s in usual))
+    return problem.start.adapted(usual, problem.foreign_settings)
 
 
 def _follow_ups(

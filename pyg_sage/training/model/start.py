@@ -12,7 +12,7 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import LAYER_SETTINGS, Network, depth_of
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.state import rows_of, state_rows
-from pyg_sage.training.settings import Settings, changed
+from pyg_sage.training.settings import LINK_SETTINGS, Settings, changed
 
 #: With the depth, these decide what a model's weights mean.
 _ARCHITECTURE = (
@@ -42,8 +42,10 @@ class Start:
         if self.init is not None and self.init.shape.own_network != (self.network is not None):
             raise ValueError("with init, pass network if that model was trained with one, only")
 
-    def adapted(self, candidates: Sequence[Settings]) -> Sequence[Settings]:
-        """The settings, with whatever is fixed of the architecture."""
+    def adapted(self, candidates: Sequence[Settings], foreign: Sequence[str]) -> Sequence[Settings]:
+        """The settings, with whatever is fixed of the architecture. `foreign` is as below."""
+        if self.init is not None and self.init.target is None and "loss" not in foreign:
+            candidates = [_scored_like(self.init.settings, s) for s in candidates]
         for settings in candidates if self.network else ():
             for name in changed(settings, LAYER_SETTINGS):
                 if not (name == "hidden" and settings.id_embeddings):
@@ -113,6 +115,13 @@ class Start:
 def _task_of(model: Model) -> tuple[Any, ...]:
     shape = model.shape
     return type(model.target), shape.num_classes, shape.on_pairs, type(model.decoder)
+
+
+def _scored_like(old: Settings, settings: Settings) -> Settings:
+    """Another loss or decoder would move the embeddings, so only asking for one brings it."""
+    if changed(settings, LINK_SETTINGS):
+        return settings
+    return replace(settings, **{name: getattr(old, name) for name in LINK_SETTINGS})
 
 
 def _built_like(init: Model, settings: Settings) -> Settings:

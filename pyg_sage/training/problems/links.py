@@ -1,7 +1,7 @@
 """Predicting links, and recommending."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -128,6 +128,11 @@ class LinkProblem(Problem):
         few = (self.graph.num_nodes if side is None else side.sum()) <= _FEW_CANDIDATES
         names = ("ndcg", "recall", "map") if few else ("recall", "ndcg", "map")
         return tuple(link_metric(f"{name}@20") for name in names)
+
+    def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
+        super().check(candidates, metric)
+        if self.start.init is not None and self.start.init.settings.id_embeddings:
+            self.notes.append("Held-out links that init was trained on make the scores too high.")
 
     def lacks(self, metric: Metric) -> str | None:
         for name, part in zip(("validation", "test"), self.held_out.values(), strict=True):

@@ -16,8 +16,8 @@ from pyg_sage.training.tasks.link_scores import HeldOut
 from pyg_sage.training.tasks.links import HeldOutTask, LinkTask, pairs_a_step
 from pyg_sage.training.world import World
 
-HISTORY = 0.1  #: The fraction of the links that every snapshot has.
-WINDOW = 0.3  #: The fraction of the links that an epoch predicts.
+_HISTORY = 0.1  #: The fraction of the links that every snapshot has.
+_WINDOW = 0.3  #: The fraction of the links that an epoch predicts.
 
 
 class TimedLinkTask(HeldOutTask):
@@ -36,8 +36,8 @@ class TimedLinkTask(HeldOutTask):
         """`links` are the graph's pairs and their times, in that order."""
         super().__init__(model, inputs(graph), held_out, metrics, world)
         self.inputs, self.graph, (self.pairs, self.time) = inputs, graph, links
-        self.first = max(int(HISTORY * len(self.time)), int((self.time == self.time[0]).sum()))
-        self.num_items = math.ceil(WINDOW * len(self.time))
+        self.first = max(int(_HISTORY * len(self.time)), int((self.time == self.time[0]).sum()))
+        self.num_items = math.ceil(_WINDOW * len(self.time))
         self.batch_size = min(self.settings.batch_size, self.num_items)
         if not (self.settings.by_source and self.settings.exclude == "none"):
             self.batch_size = pairs_a_step(self.settings.batch_size, self.num_items)
@@ -57,7 +57,13 @@ class TimedLinkTask(HeldOutTask):
         self.current.batch_size = math.ceil(
             self.current.num_items * self.batch_size / self.num_items
         )
-        return self.current.batches(order)
+        # A node without a past is a new one, whose id embedding must not tell its future.
+        edges = past.messages.adjacency
+        seen = (edges.ptr.diff() > 0).index_fill_(0, edges.src.long(), True)
+        seen = seen.to(self.current.data.x.device)
+        for batch in self.current.batches(order):
+            batch.id_mask = seen[batch.n_id] if "n_id" in batch else seen
+            yield batch
 
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
         return self.current.loss(batch, out, decoder)
