@@ -21,6 +21,8 @@ from pyg_sage.training.tasks.task import steps_an_epoch
 _SEARCH_UP_TO = 2_000_000  # Nodes and edges together.
 _DIFFUSE_UP_TO = 50_000  # Nodes. Each gets a few hundred neighbours.
 _NOISE_UP_TO = 4_000  # Training labels. With more, strong regularisation only slows learning.
+_VERY_FEW = 500  # Training labels.
+_TWO_HOPS_FROM = 20  # The mean degree, from which two hops reach enough nodes.
 _ALL_NEIGHBORS_UP_TO = 50_000  # Edges.
 _RESCALE_UP_TO = 1 << 29  # Feature values. Rescaling copies them, and more may not fit in memory.
 
@@ -105,23 +107,39 @@ def for_nodes(
 def _networks(base: Settings, data: CompressedData, labels: Labels, agree: bool) -> list[Settings]:
     """Those that have a chance, given whether neighbours tend to `agree`."""
     train, degree = len(labels.train), data.num_edges / data.num_nodes
-    single = isinstance(labels.target, Classes)
-    few, wide = single and labels.are_few, _wide(base, train)
-    # Little noise and many hops: for labels that follow from structure.
-    hops = (25, 15, 10, 10, 10, 10) if degree < 12 else (25, 10, 5, 5)
-    deep = replace(wide, fanouts=hops, hidden=64, dropout=0.2)
+    single, small = isinstance(labels.target, Classes), data.num_edges <= _ALL_NEIGHBORS_UP_TO
+    few, wide, found = single and labels.are_few, _wide(base, train), []
     smooth = _smooth(base, train, degree, few)
     smooth = with_consistency(smooth, weight=1.0, smoothing=4) if single else smooth
-    wide = with_consistency(wide, weight=0.5, smoothing=0) if few else wide
-    found = [smooth] * (few or (agree and train <= _NOISE_UP_TO)) + [wide] + [deep] * (not agree)
-    found += [replace(wide, reverse_edges=False)] * base.reverse_edges
+    if few or (agree and train <= _NOISE_UP_TO):
+        found.append(smooth)
+    if not small and degree >= _TWO_HOPS_FROM:
+        wide = replace(wide, fanouts=(15, 10))
+    if few and agree and train <= _VERY_FEW:  # Wrong pseudo-labels may then confirm themselves.
+        found.append(replace(smooth, consistency=0.3))
+    else:
+        found.append(with_consistency(wide, weight=0.5, smoothing=0) if few else wide)
+    if base.reverse_edges:
+        found.append(replace(found[-1], reverse_edges=False))
+    if not agree:  # Little noise and many hops, for labels that follow from structure.
+        hops = (25, 15, 10, 10, 10, 10) if degree < 12 else (25, 10, 5, 5)
+        found.append(replace(wide, fanouts=hops, hidden=64, dropout=0.2))
     signed = "edge_weight" in data and bool((data.edge_weight < 0).any())
     if few and not signed and data.num_nodes <= _DIFFUSE_UP_TO:
-        found.append(_far(smooth))
+        found.append(_far(_as_words(smooth, data)))
     found = [with_length(settings, 250, train, min_epochs=10) for settings in found]
     if not (few and agree):
-        found.append(with_length(_by_degree(base, data, train), 150, train, min_epochs=10))
+        by_degree = _by_degree(base, data, train, small)
+        found.append(with_length(by_degree, 150 if small else 250, train, min_epochs=10))
     return found
+
+
+def _as_words(settings: Settings, data: CompressedData) -> Settings:
+    """Scales by rows a bag of words that is too full to be kept sparse."""
+    words = settings.scaling == "robust" and features.is_sparse(data.x, below=0.5)
+    if words and not numeric_columns(data.x).any():
+        return replace(settings, scaling="rows")
+    return settings
 
 
 def _wide(base: Settings, train: int) -> Settings:
@@ -169,14 +187,13 @@ def _far(smooth: Settings) -> Settings:
     )
 
 
-def _by_degree(base: Settings, data: CompressedData, train: int) -> Settings:
+def _by_degree(base: Settings, data: CompressedData, train: int, small: bool) -> Settings:
     """Sums as a GCN does and normalises no row: for where a node's activity tells its label."""
-    small = data.num_edges <= _ALL_NEIGHBORS_UP_TO
     if base.scaling == "rows" and sparse.parts(data.x)[-1].abs().max() == 1:
         base = replace(base, scaling="none", input_dropout=0.0)
     return replace(
-        _wide(base, train),
-        fanouts=(-1, -1, -1) if small else (10, 10),
+        _wide(_as_words(base, data), train),
+        fanouts=(-1, -1, -1) if small else (15, 10),
         aggr="sum",
         degree_norm=True,
         normalize=False,
@@ -184,6 +201,6 @@ def _by_degree(base: Settings, data: CompressedData, train: int) -> Settings:
         root_scale=0.1,
         dropout=round(min(0.7, max(0.3, 15 / train**0.5)), 2),
         batch_size=max(512, base.batch_size),
-        schedule="constant",
-        weight_decay=round(min(1e-3, 0.5 / train), 6),
+        schedule="constant" if small else "cosine",
+        weight_decay=round(min(1e-3, (0.5 if small else 0.1) / train), 6),
     )

@@ -93,14 +93,14 @@ def is_nearly_constant(x: Tensor) -> bool:
     return bool(np.unique(hashes, return_counts=True)[1].max() >= _NEARLY_ALL * len(hashes))
 
 
-def is_sparse(x: Tensor) -> bool:
+def is_sparse(x: Tensor, below: float = _SPARSE_BELOW) -> bool:
     """Whether `x` is wide and mostly zero, as bags of words are."""
     if x.size(1) < _SPARSE_FROM_WIDTH:
         return False
     if sparse.is_csr(x):
-        return len(x.values()) < _SPARSE_BELOW * x.numel()
+        return len(x.values()) < below * x.numel()
     rows = x[:: max(1, len(x) // 2000)]
-    return int(rows.count_nonzero()) < _SPARSE_BELOW * rows.numel()
+    return int(rows.count_nonzero()) < below * rows.numel()
 
 
 def joined(parts: list[Tensor]) -> Tensor:
