@@ -105,6 +105,7 @@ class Case:
 BLOCKS = Rival("pyg", "CSR blocks")
 TRIMMED = Rival("pyg", "trimmed edge_index")
 STORED = Rival("dgl", "both from compressed edges", 2.5, memory=0.5)
+SORTED = Rival("pyg", "both from sorted edges", 8, target_allocator="tuned")
 WORKERS = Rival("pyg", "two workers", 4)
 _LOADERS = (Rival("pyg", target=4), Rival("dgl", target=2), Rival("graphbolt", target=2))
 _FLOORS = (
@@ -179,7 +180,7 @@ _RELATIONS = dict(graph=RELATIONS, fanouts=(5, 5), batch_size=32)
 
 TYPED = tuple(replace(_MAG, name=name, title=title, **changes) for name, title, changes in (
     ("mag-sample", "Mag-shaped, sampling alone",
-     dict(work="sample", rivals=(Rival("pyg", target=8, target_allocator="tuned"),))),
+     dict(work="sample", rivals=(Rival("pyg", target=8, target_allocator="tuned"), SORTED))),
     ("mag-batch", "Mag-shaped, a batch with features", dict()),
     ("mag-uniform", "The same, drawn from each seed's past", dict(temporal="uniform")),
     ("mag-last", "The same, of the latest edges", dict(temporal="last")),

@@ -126,8 +126,10 @@ def share_out(
         finally:
             _sharing.discard(threading.get_ident())
 
-    with defer_interrupt():
+    try:
         parallel(drain, min(len(work), threads), total)
+    finally:  # Ctrl-C may have struck just before the same line above.
+        _sharing.discard(threading.get_ident())
     return results
 
 

@@ -145,15 +145,20 @@ class _SideBySide(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         tensors, found = ctx.saved_tensors, list[Tensor | None]()
         grads = grad.split_with_sizes([x.size(1) for x in tensors[::3]], 1)
+        summed: dict[int, Any] = {}  # The gradient that each `x` has from an earlier block.
         for k, block in enumerate(ctx.blocks):
             saved, needs = tensors[3 * k : 3 * k + 3], ctx.needs_input_grad[3 * k + 2 : 3 * k + 5]
             if not any(needs):
                 found += None, None, None
-            elif block is None:
-                found += _pad_rows(grads[k], len(saved[0])), None, None
-            else:
+            elif block is not None:
                 inputs = (*saved, None), (*needs, False)
                 found += _sum_gradients(grads[k], *inputs, block, False, cpu)[:3]
+                summed[id(saved[0])] = found[-3]
+            elif id(saved[0]) in summed and not needs_definition(grad):  # No padded copy to add.
+                summed[id(saved[0])][: len(grad)] += grads[k]
+                found += None, None, None
+            else:
+                found += _pad_rows(grads[k], len(saved[0])), None, None
         return None, None, *found
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from experiments.benchmarks.cases import Case
+from experiments.benchmarks.cases import SORTED, Case
 from experiments.benchmarks.sides.base import Job, Side, endless
 
 
@@ -29,7 +29,8 @@ class Geometric(Side):
         return data
 
     def typed_data(self, case: Case, features: bool) -> HeteroData:
-        arrays, prefix, data = self.arrays(case.graph), "sorted_" * self.is_sorted, HeteroData()
+        arrays, data = self.arrays(case.graph), HeteroData()
+        prefix = "sorted_" * (self.is_sorted or case.form == SORTED.form)
         counts, edge_types = self.types(case.graph)
         for kind, count in counts.items():
             data[kind].num_nodes, data[kind].x = count, arrays(f"x_{kind}") if features else None
@@ -51,7 +52,7 @@ class Geometric(Side):
 
     def loader(self, case: Case, features: bool = True) -> Any:
         """Cases that sample alike, one after another, share the sampler."""
-        key = case.graph, case.fanouts, case.draw, case.temporal
+        key = case.graph, case.fanouts, case.draw, case.temporal, case.form == SORTED.form
         if self._kept[0] != key:
             self._kept = (None, None)
         arrays, options = self.arrays(case.graph), self.options(case)
