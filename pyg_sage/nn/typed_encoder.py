@@ -1,16 +1,17 @@
 """Gives the nodes of every type an input of one width."""
 
-import os
 from collections.abc import Mapping
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import NodeType
 
-from pyg_sage.nn._fused.dense import dropout, l2_normalize, linear
+from pyg_sage.nn._fused.dense import dropout, linear
+from pyg_sage.nn.conv import Activation, activation
 from pyg_sage.nn.encoder import Encoder
+
+_CONTEXT_SCALE = 0.1  # Of its initial weights, so that it does not drown features of length 1.
 
 
 class TypedEncoder(torch.nn.Module):
@@ -21,6 +22,7 @@ class TypedEncoder(torch.nn.Module):
         widths: By type, the widths of the features, which may be 0, and of the context.
         num_ids: The rows of the one table that all types share; 0 for none.
         id_dropout, input_dropout: As in `Encoder`.
+        act: The activation.
     """
 
     def __init__(
@@ -30,9 +32,11 @@ class TypedEncoder(torch.nn.Module):
         num_ids: int,
         id_dropout: float,
         input_dropout: float,
+        act: Activation,
     ) -> None:
         super().__init__()
         self.kinds, self.input_dropout = list(widths), input_dropout
+        self.act = activation(act)
         self.ids = Encoder(channels, num_ids, 0, id_dropout)
         self.features = ModuleDict(
             {kind: torch.nn.Linear(w, channels) for kind, (w, _) in widths.items() if w}
@@ -41,7 +45,7 @@ class TypedEncoder(torch.nn.Module):
             {kind: torch.nn.Linear(w, channels, bias=False) for kind, (_, w) in widths.items()}
         )
         for layer in self.context.values():
-            layer.weight.data *= float(os.environ.get("CTX", 0.1))
+            layer.weight.data *= _CONTEXT_SCALE
 
     @property
     def table(self) -> Tensor | None:
@@ -60,12 +64,5 @@ class TypedEncoder(torch.nn.Module):
                 own = dropout(x[kind], self.input_dropout * self.training)
                 z = z + linear(own.to(weight.dtype), weight, bias)
             z = z + rows[i] if rows else z
-            mode = os.environ.get("ENC", "none")
-            if "relu" in mode:
-                z = z.relu()
-            if "l2" in mode:
-                z = l2_normalize(z)
-            if "ln" in mode:
-                z = F.layer_norm(z, z.shape[1:])
-            out[kind] = z
+            out[kind] = z if self.act is None else self.act(z)
         return out

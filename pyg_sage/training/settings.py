@@ -17,6 +17,7 @@ STATE_SETTINGS = (
     "state_dropout",
     "use_features",
 )
+TIME_SETTINGS = ("recency", "history_dropout")
 LINK_SETTINGS = (
     "loss",
     "temperature",
@@ -40,6 +41,7 @@ _NOT_READ_BY = {
     "cca": tuple(name for name in LINK_SETTINGS if name not in ("loss", *_OF_VIEWS)),
 }
 _FRACTIONS = (
+    "history_dropout",
     "dropout",
     "state_dropout",
     "input_dropout",
@@ -73,6 +75,9 @@ class Settings:
         project: If False, the convs have no Q and no W, as in LightGCN; `root_scale` stays fixed.
         message_passing: If False, the convs get no edge, which shows what the graph adds.
         degree_norm: Whether each message is divided by the square roots of both ends' degrees.
+        recency: With times, the k-th latest neighbour's message is weighted by k to minus this.
+        history_dropout: With times, the fraction of training seeds whose latest past is hidden, so
+            that the model can serve from data that is out of date.
         reverse_edges: Whether to add the reverse of each edge that has none.
         self_loops: Whether to give every node an edge to itself.
         diffusion: Messages pass over the graph's diffusion of this many hops; 0 for none.
@@ -190,6 +195,8 @@ class Settings:
     project: bool = True
     degree_norm: bool = False
     message_passing: bool = True
+    recency: float = 0.0
+    history_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(Settings).items():

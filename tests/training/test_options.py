@@ -120,8 +120,10 @@ def course(task, settings):
 
 
 def test_every_setting_is_tried():
-    # See test_early_stopping, and test_targets.py.
-    tried = {"patience", "regression_loss", "class_weight"}.union(*CHANGES.values())
+    # See test_early_stopping, test_targets.py and test_typed_nodes.py.
+    tried = {"patience", "regression_loss", "class_weight", "recency", "history_dropout"}.union(
+        *CHANGES.values()
+    )
     assert tried == {field.name for field in fields(Settings)}
 
 

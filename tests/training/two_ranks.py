@@ -7,7 +7,7 @@ from pathlib import Path
 from torch_geometric.data import Data
 
 from pyg_sage.training import Execution, Settings, save_model, train_links, train_nodes
-from tests.graphs import communities
+from tests.graphs import communities, library, shop
 
 NODES = Settings(fanouts=(5, 5), hidden=16, epochs=10, batch_size=61, lr=0.03, norm="batch")
 # A batch of one leaves a rank without a seed at every step.
@@ -26,6 +26,12 @@ def without_features(data, *rest, **options):
 
 
 JOBS["light"] = without_features, LIGHT
+TYPED = Settings((4, 2), 16, dropout=0.0, epochs=4, batch_size=64, lr=0.02, recency=2.0)
+JOBS["typed"] = (
+    lambda _, *rest, **options: train_nodes(library(), *rest, **options),
+    replace(TYPED, recency=0.0, epochs=15),
+)
+JOBS["timed"] = lambda _, *rest, **options: train_nodes(shop(), *rest, **options), TYPED
 
 if __name__ == "__main__":
     device = sys.argv[2] if len(sys.argv) > 2 else "cpu"

@@ -20,7 +20,7 @@ from pyg_sage.training.tasks.labels import Labels
 SPREAD = "label propagation"
 MEANS, LABELS = "boosting with neighbours' means", "boosting with neighbours' labels"
 
-_MAX_ROWS = 50_000  # Of each part. A larger one is sampled.
+MAX_ROWS = 50_000  # Of each part. A larger one is sampled.
 _MAX_COLUMNS = 48  # A wider `x` is reduced to that many.
 _MAX_HOPS = 20
 _PROPAGATION_WORK = 1e10  # Channels gathered over edges, in all.
@@ -49,7 +49,7 @@ def _baselines(data: CompressedData, labels: Labels, metric: Metric) -> dict[str
     found = {SPREAD: propagated(graph, labels, metric, weight)}
     columns = [graph.ptr.diff().float()[:, None]]
     if "x" in data:
-        x = _reduced(data.x, labels)
+        x = reduced(data.x, labels)
         columns += [x, _mean(x, graph, weight)]
         found[MEANS] = boosted(torch.cat(columns, 1), labels, metric)
     columns.append(_neighbors_labels(graph, weight, labels))
@@ -59,7 +59,7 @@ def _baselines(data: CompressedData, labels: Labels, metric: Metric) -> dict[str
 
 def boosted(columns: Tensor, labels: Labels, metric: Metric) -> dict[str, float]:
     """The scores of boosted trees on a dense matrix with a row for each entry of `labels.y`."""
-    columns, train = columns.cpu(), capped(labels.train, _MAX_ROWS)
+    columns, train = columns.cpu(), capped(labels.train, MAX_ROWS)
     parts = {part: (columns[nodes], labels.y[nodes]) for part, nodes in _held_out(labels).items()}
     return boosted_scores(columns[train], labels.y[train], parts, labels.target, metric)
 
@@ -96,7 +96,7 @@ def propagated(
 
 def _held_out(labels: Labels) -> dict[str, Tensor]:
     parts = {"valid": labels.valid, "test": labels.test}
-    return {part: capped(nodes, _MAX_ROWS) for part, nodes in parts.items() if len(nodes)}
+    return {part: capped(nodes, MAX_ROWS) for part, nodes in parts.items() if len(nodes)}
 
 
 def _known(labels: Labels, num_nodes: int) -> Tensor:
@@ -128,7 +128,7 @@ def _mean(x: Tensor, graph: Graph, weight: Tensor | None) -> Tensor:
     return _sum(x, graph, weight) / _sum(torch.ones(len(x), 1), graph, weight)
 
 
-def _reduced(x: Tensor, labels: Labels) -> Tensor:
+def reduced(x: Tensor, labels: Labels | None = None) -> Tensor:
     """`x`, scaled and dense. A wide one gives its principal components and most telling columns."""
     name = "mixed" if features.is_sparse(x) else "robust"
     sample = torch.from_numpy(features.sample_rows(x))
@@ -145,14 +145,16 @@ def _reduced(x: Tensor, labels: Labels) -> Tensor:
         rows = scaled(features.rows_at(x, nodes))
         return features.scipy_csr(rows) if sparse.is_csr(rows) else rows.numpy()
 
-    count = _MAX_COLUMNS * 2 // 3
+    count = _MAX_COLUMNS * 2 // 3 if labels else _MAX_COLUMNS
     axes = torch.from_numpy(randomized_svd(matrix(sample), count, n_iter=3, random_state=0)[2].T)
-    train = capped(labels.train, len(sample))
-    rows, y = matrix(train), labels.target.encode(labels.y[train])
-    y = ((y - y.nanmean(0)).nan_to_num()).numpy()
-    telling = ((rows.T @ y) ** 2).sum(1) / ((rows * rows).sum(0) + 1e-30)
-    picks = torch.zeros(x.size(1), _MAX_COLUMNS - count)
-    picks[np.argsort(-telling)[: picks.size(1)], torch.arange(picks.size(1))] = 1
-    projection, step = torch.cat([axes.float(), picks], 1), len(sample)
+    projection, step = axes.float(), len(sample)
+    if labels:
+        train = capped(labels.train, len(sample))
+        rows, y = matrix(train), labels.target.encode(labels.y[train])
+        y = ((y - y.nanmean(0)).nan_to_num()).numpy()
+        telling = ((rows.T @ y) ** 2).sum(1) / ((rows * rows).sum(0) + 1e-30)
+        picks = torch.zeros(x.size(1), _MAX_COLUMNS - count)
+        picks[np.argsort(-telling)[: picks.size(1)], torch.arange(picks.size(1))] = 1
+        projection = torch.cat([projection, picks], 1)
     runs = (sparse.take_rows(x, start, start + step) for start in range(0, len(x), step))
     return torch.cat([scaled(run) @ projection for run in runs])

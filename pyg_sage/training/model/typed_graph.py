@@ -159,18 +159,29 @@ class TypedGraph:
             found += [] if time is None else [time[edges.graph.dst() if ids is None else ids]]
         return torch.stack(on_one_scale(found)).amax(0) if found else None
 
-    def schema(self, settings: Settings, target: NodeType | EdgeType) -> Schema:
-        """For training on this graph. The target's types come first."""
+    def schema(
+        self, settings: Settings, target: NodeType | EdgeType, until: Tensor | None = None
+    ) -> Schema:
+        """For training on this graph, up to `until`. The target's types come first."""
         first = [target] if isinstance(target, str) else [target[0], target[2]]
         nodes, edges = {}, []
         for kind in dict.fromkeys([*first, *self.nodes]):
             n = self.nodes[kind]
-            widths = _width(n.x), _scaling(n.x, settings), _width(n.dates)
+            widths = (
+                _width(n.x),
+                _scaling(self.features_until(kind, until), settings),
+                _width(n.dates),
+            )
             nodes[kind] = NodeSchema(n.count, *widths, n.time is not None)
         for edge, e in self.edges.items():
             weighted = e.weight is not None and settings.edge_weight != "ignore"
             reverse = (edge[0] != edge[2] or settings.reverse_edges) and not self.mirrors[edge]
-            described = _width(e.attr), _scaling(e.attr, settings), weighted, e.time is not None
+            described = (
+                _width(e.attr),
+                _scaling(self.features_until(edge, until), settings),
+                weighted,
+                e.time is not None,
+            )
             edges.append(EdgeSchema(edge, *described, reverse))
         return Schema(nodes, tuple(edges), target, dated=bool(self.dated))
 

@@ -59,6 +59,8 @@ class TypedInputs:
         }
         self.x = None if live else {kind: self._features(kind, None) for kind in self.start}
         self.ticks = torch.cat(on_one_scale(graph.all_times)).unique() if self.timed else None
+        #: With times, each edge's destination and tick as one number, in ascending order.
+        self.keys: dict[EdgeType, Tensor] = {}
         self.structure = self._structure()
 
     def _features(self, kind: NodeType, ids: Tensor | None) -> Tensor:
@@ -76,7 +78,10 @@ class TypedInputs:
         return scaling.scaled(x, how, self.moments.of(kind)) if len(x) else x
 
     def _structure(self) -> HeteroData:
-        """The relations that messages pass over. `tick` is an edge's rank in time, from 1."""
+        """The relations that messages pass over.
+
+        With times, `tick` is an edge's rank in time, from 1, and `place` is where its key ends.
+        """
         out = CompressedHeteroData()
         for kind in self.schema.nodes:
             store_of(out, kind).num_nodes = self.graph.nodes[kind].count
@@ -93,7 +98,10 @@ class TypedInputs:
                 store = store_of(out, kind)
                 store.adjacency, store.edge_weight = own.graph, own.weight
                 store.edge_attr, store.edge_time = own.attr, own.time
-                store.tick = tick if self.timed else None
+                if self.timed:
+                    keys = own.graph.dst() << 32 | tick
+                    store.tick, self.keys[kind] = tick, keys.sort().values
+                    store.place = torch.searchsorted(self.keys[kind], keys, right=True)
         return out
 
     def _tick(self, time: Tensor) -> Tensor:
@@ -122,19 +130,29 @@ class TypedInputs:
         return NeighborLoader(self.structure, [], (kind, nodes), ticks, neighbor_sampler=sampler)
 
     def batch(self, sample: HeteroData, time: Tensor | None = None) -> Data:
-        """The network's arguments, each a dict by type, given the times of the sample's seeds."""
+        """The network's arguments, each a dict by type, given the times of the sample's seeds.
+
+        The sample may have been drawn at earlier times than those.
+        """
         nodes, edges = dict(sample.node_items()), dict(sample.edge_items())
         out = Data(x={}, context={}, edge_index={}, edge_weight={}, edge_attr={})
         out.ids = {kind: store.n_id for kind, store in nodes.items()}
         now = {kind: None if time is None else time[store.batch] for kind, store in nodes.items()}
+        ticks = next((store.seed_time for store in nodes.values() if "seed_time" in store), None)
+        ends: dict[EdgeType, Tensor] = {}
         for kind, ids in out.ids.items():
             own = None if self.x is None else select(self.x[kind], ids, Level("node"))
             out.x[kind] = self._features(kind, ids) if own is None else own
-            out.context[kind] = self.context(kind, ids, now[kind])
+            ends |= self._ends(kind, ids, None if ticks is None else ticks[nodes[kind].batch])
+            out.context[kind] = self._context(kind, ids, now[kind], ends)
         for edge, store in edges.items():
             out.edge_index[edge], parts = store.edge_index, [store.get("edge_attr")]
             if "edge_weight" in store:
                 out.edge_weight[edge] = store.edge_weight
+            if self.settings.recency:
+                later = ends[edge][store.edge_index[1]] - store.place
+                weight = (1.0 + later) ** -self.settings.recency
+                out.edge_weight[edge] = weight * out.edge_weight.get(edge, 1)
             if "edge_time" in store:
                 ages = now[edge[2]][store.edge_index[1]] - store.edge_time  # type: ignore[index]
                 parts.append(encoded_ages(ages[:, None], self.schema.span))
@@ -148,9 +166,9 @@ class TypedInputs:
         """The same for the whole of a graph without times, but for its edges."""
         out = Data(x={}, context={}, ids={})
         for kind in self.start:
-            out.ids[kind] = torch.arange(self.graph.nodes[kind].count)
+            out.ids[kind] = ids = torch.arange(self.graph.nodes[kind].count)
             out.x[kind] = self._features(kind, None) if self.x is None else self.x[kind]
-            out.context[kind] = self.context(kind, out.ids[kind], None)
+            out.context[kind] = self._context(kind, ids, None, self._ends(kind, ids, None))
         return self._with_rows(out)
 
     def _with_rows(self, batch: Data) -> Data:
@@ -159,27 +177,27 @@ class TypedInputs:
         batch.n_id = flat if self.rows is None else self.rows[flat]
         return batch
 
-    def context(self, kind: NodeType, ids: Tensor, now: Tensor | None) -> Tensor:
+    def _ends(self, kind: NodeType, ids: Tensor, ticks: Tensor | None) -> dict[EdgeType, Tensor]:
+        """By relation, where each node's edges up to its tick end, in the order of `keys`."""
+        edges = [edge for edge in self.schema.relations if edge[2] == kind]
+        if ticks is None:
+            return {edge: self._ptr(edge)[ids + 1] for edge in edges}
+        keys = ids << 32 | ticks
+        return {edge: torch.searchsorted(self.keys[edge], keys, right=True) for edge in edges}
+
+    def _ptr(self, edge: EdgeType) -> Tensor:
+        return store_of(self.structure, edge).adjacency.ptr
+
+    def _context(
+        self, kind: NodeType, ids: Tensor, now: Tensor | None, ends: dict[EdgeType, Tensor]
+    ) -> Tensor:
         """See `context_width`."""
         if len(ids) == 0:
             return torch.empty(0, context_width(self.schema, kind))
-        nodes, ticks = self.graph.nodes[kind], None if now is None else self._tick(now)
-        edges = (edge for edge in self.schema.relations if edge[2] == kind)
-        degrees = [self._degree(edge, ids, ticks).float().log1p_() / 2 for edge in edges]
+        nodes, edges = self.graph.nodes[kind], (edge for edge in ends if edge[2] == kind)
+        degrees = [(ends[edge] - self._ptr(edge)[ids]).float().log1p_() / 2 for edge in edges]
         parts = [torch.stack([torch.ones(len(ids)), *degrees], 1)]
         for dates in None if nodes.time is None else nodes.time[:, None], nodes.dates:
             if dates is not None and now is not None:
                 parts.append(encoded_ages(now[:, None] - dates[ids], self.schema.span))
         return torch.cat(parts, 1)
-
-    def _degree(self, edge: EdgeType, ids: Tensor, ticks: Tensor | None) -> Tensor:
-        ptr = store_of(self.structure, edge).adjacency.ptr
-        if ticks is None:
-            return ptr[ids + 1] - ptr[ids]
-        return torch.searchsorted(self._keys[edge], ids << 32 | ticks, right=True) - ptr[ids]
-
-    @cached_property
-    def _keys(self) -> dict[EdgeType, Tensor]:
-        """Each edge's destination and tick as one number, in ascending order."""
-        stores = self.structure.edge_items()
-        return {kind: (s.adjacency.dst() << 32 | s.tick).sort().values for kind, s in stores}

@@ -63,7 +63,8 @@ class TypedModel(Model):
             for kind, node in schema.nodes.items()
         }
         rows = shape.num_nodes * s.id_embeddings
-        self.encoder = TypedEncoder(s.hidden, widths, rows, s.id_dropout, s.input_dropout)
+        options, rates = layer_options(s), (s.id_dropout, s.input_dropout)
+        self.encoder = TypedEncoder(s.hidden, widths, rows, *rates, options["act"])
         edge_dim = {
             kind: width
             for edge in schema.edges
@@ -72,7 +73,7 @@ class TypedModel(Model):
         }
         sizes = s.hidden, s.hidden, len(s.fanouts), shape.num_classes
         metadata = list(schema.nodes), schema.relations
-        self.net = HeteroSAGENet(metadata, *sizes, edge_dim=edge_dim, **layer_options(s))
+        self.net = HeteroSAGENet(metadata, *sizes, edge_dim=edge_dim, **options)
         scale_roots(self.net, s.root_scale)
         for kind in set(schema.nodes) - {self.node_type} if self.net.head else ():
             self.net.head[kind] = torch.nn.Identity()

@@ -17,7 +17,7 @@ from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.targets import Numbers
 from pyg_sage.training.problems.problem import NODE_LABELS, Baselines, Problem
-from pyg_sage.training.settings import LINK_SETTINGS, PSEUDO_LABEL_SETTINGS, Settings
+from pyg_sage.training.settings import LINK_SETTINGS, PSEUDO_LABEL_SETTINGS, TIME_SETTINGS, Settings
 from pyg_sage.training.tasks.edges import EdgeTask
 from pyg_sage.training.tasks.pair_labels import PairLabels
 from pyg_sage.training.tasks.task import Task
@@ -31,6 +31,7 @@ class EdgeProblem(Problem):
     foreign_settings = (
         "consistency",
         "state_dropout",
+        *TIME_SETTINGS,
         "positions",
         *PSEUDO_LABEL_SETTINGS,
         *LINK_SETTINGS,

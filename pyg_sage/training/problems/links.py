@@ -23,7 +23,12 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.problems.link_splits import NO_PAIRS, random_parts
 from pyg_sage.training.problems.problem import NODE_LABELS, Baselines, Problem
-from pyg_sage.training.settings import LABEL_SETTINGS, PSEUDO_LABEL_SETTINGS, Settings
+from pyg_sage.training.settings import (
+    LABEL_SETTINGS,
+    PSEUDO_LABEL_SETTINGS,
+    TIME_SETTINGS,
+    Settings,
+)
 from pyg_sage.training.tasks.held_out import sealed
 from pyg_sage.training.tasks.link_scores import HeldOut
 from pyg_sage.training.tasks.links import LinkTask
@@ -35,7 +40,13 @@ _FEW_CANDIDATES = 100  # Recall@20 among so few is near 1 whatever the order.
 
 
 class LinkProblem(Problem):
-    foreign_settings = ("consistency", "state_dropout", *LABEL_SETTINGS, *PSEUDO_LABEL_SETTINGS)
+    foreign_settings = (
+        "consistency",
+        "state_dropout",
+        *TIME_SETTINGS,
+        *LABEL_SETTINGS,
+        *PSEUDO_LABEL_SETTINGS,
+    )
 
     def __init__(
         self,

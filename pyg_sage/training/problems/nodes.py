@@ -19,7 +19,13 @@ from pyg_sage.training.model.targets import Numbers
 from pyg_sage.training.model.typed_graph import PLAIN
 from pyg_sage.training.problems.graph_lists import Parts
 from pyg_sage.training.problems.problem import Baselines, Problem
-from pyg_sage.training.settings import LINK_SETTINGS, STATE_SETTINGS, Settings, changed
+from pyg_sage.training.settings import (
+    LINK_SETTINGS,
+    STATE_SETTINGS,
+    TIME_SETTINGS,
+    Settings,
+    changed,
+)
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.tasks.task import Task
@@ -27,7 +33,7 @@ from pyg_sage.training.world import World
 
 
 class NodeProblem(Problem):
-    foreign_settings = LINK_SETTINGS
+    foreign_settings: tuple[str, ...] = (*LINK_SETTINGS, *TIME_SETTINGS)
     kind = PLAIN  #: The labelled type.
     #: If inductive, the graphs of training, validation and test. Each begins with the one before.
     stages: Sequence[Any] = ()

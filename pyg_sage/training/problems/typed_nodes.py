@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch_geometric.data import Data, HeteroData
 from pyg_sage.datasets.splits import time_parts
 from pyg_sage.graph.typed import NodeType
 from pyg_sage.training import typed_defaults
+from pyg_sage.training.baselines.typed_nodes import typed_baselines
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
@@ -20,14 +22,22 @@ from pyg_sage.training.model.typed_inputs import TypedInputs
 from pyg_sage.training.model.typed_model import TypedModel
 from pyg_sage.training.problems.graph_lists import Parts
 from pyg_sage.training.problems.nodes import NodeProblem
-from pyg_sage.training.settings import STATE_SETTINGS, Settings, changed
+from pyg_sage.training.problems.problem import Baselines
+from pyg_sage.training.settings import (
+    LINK_SETTINGS,
+    STATE_SETTINGS,
+    TIME_SETTINGS,
+    Settings,
+    changed,
+)
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.tasks.typed_nodes import TypedNodeTask
 from pyg_sage.training.world import World
 
 _FOR_PLAIN_GRAPHS = (
-    *("self_loops", "diffusion", "degree_norm", "message_passing", "feature_scale"),
+    *("self_loops", "diffusion", "degree_norm", "message_passing"),
+    *("feature_scale", "use_features"),
 )
 _SEEDS = "input_nodes", "input_time"
 _HELD_OUT = 0.15  # The latest labels, for validation and again for the test.
@@ -35,6 +45,8 @@ _HELD_OUT = 0.15  # The latest labels, for validation and again for the test.
 
 class TypedNodeProblem(NodeProblem):
     """`graph` has all the types in one id space, without features."""
+
+    foreign_settings = LINK_SETTINGS
 
     def __init__(
         self,
@@ -92,9 +104,11 @@ class TypedNodeProblem(NodeProblem):
 
     def default_settings(self, metric: Metric) -> list[Settings]:
         stateless = bool(self.stages) or not self.one_a_node
-        return typed_defaults.for_nodes(
-            self.typed, self._labels_at(0), self.seeds, stateless, metric
-        )
+        where = self.typed, self.kind, self._labels_at(0), self._until
+        return typed_defaults.for_nodes(*where, stateless, metric)
+
+    def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
+        return []
 
     def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
         return []
@@ -107,18 +121,28 @@ class TypedNodeProblem(NodeProblem):
             drawn = ["edge_weight='draw'"] * (settings.edge_weight == "draw")
             for name in changed(settings, _FOR_PLAIN_GRAPHS) + drawn:
                 raise ValueError(f"{name} is for graphs without types, times or edge features")
+            for name in changed(settings, TIME_SETTINGS) if self.seeds.time is None else ():
+                raise ValueError(f"{name} needs times")
             for name in changed(settings, (*STATE_SETTINGS, "consistency")):
                 if self.seeds.time is not None:
                     raise ValueError(f"{name} reads the whole graph, and so each seed's future")
                 if not self.one_a_node:
                     raise ValueError(f"{name} needs one label a node, and so no input_nodes")
 
+    @cached_property
+    def _span(self) -> float:
+        if self._until is None:
+            return 0.0
+        times = torch.cat(on_one_scale([self._until[None], *self.typed.all_times]))
+        return float(times[0] - times.min()) or 1.0
+
     def shape(self, settings: Settings) -> Shape:
-        schema = self.typed.schema(settings, self.kind)
-        if (until := self._until) is not None:
-            times = torch.cat(on_one_scale([until[None], *self.typed.all_times]))
-            schema = replace(schema, span=float(times[0] - times.min()) or 1.0)
-        return replace(super().shape(settings), schema=schema)
+        schema = self.typed.schema(settings, self.kind, self._until)
+        return replace(super().shape(settings), schema=replace(schema, span=self._span))
+
+    def baselines(self, metric: Metric, refit: bool) -> Baselines:
+        graph = self.stages[2] if self.stages else self.typed
+        return typed_baselines(graph, self.seeds, self.labels, self._span, metric)
 
     def task(
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World

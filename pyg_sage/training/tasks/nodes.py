@@ -48,7 +48,9 @@ class NodeTask(Task):
         if settings.state_dropout and not (settings.positions or settings.label_inputs):
             self.notes.append("state_dropout has no effect without positions or label_inputs.")
         self.pseudo_labels = None
-        if settings.consistency:
+        if settings.consistency and len(seen.train) == len(seen.y):
+            self.notes.append("consistency has no effect: training sees no unlabelled node.")
+        elif settings.consistency:
             self.pseudo_labels = PseudoLabels(settings, seen, self.smoothed_over(), world)
             if settings.epochs == 1:
                 self.notes.append("consistency has no effect: it starts in the second epoch.")

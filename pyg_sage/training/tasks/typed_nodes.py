@@ -9,10 +9,13 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import Graph
 from pyg_sage.training.model.seeds import Seeds
+from pyg_sage.training.model.typed_graph import on_one_scale
 from pyg_sage.training.model.typed_inputs import TypedInputs
 from pyg_sage.training.model.typed_model import TypedModel, on_device, seed_outputs
 from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.tasks.task import Part
+
+_LOG2_LAGS = -7, -3  # The history that is dropped, as a fraction of the training period.
 
 
 class TypedNodeTask(NodeTask):
@@ -32,6 +35,16 @@ class TypedNodeTask(NodeTask):
     def smoothed_over(self) -> Graph:
         inputs: TypedInputs = self.data[0]
         return inputs.graph.flat(inputs.schema).adjacency
+
+    def batches(self, order: torch.Generator) -> Iterator[Data]:
+        if rate := self.settings.history_dropout:
+            inputs, (kind, nodes, time) = self.data
+            lag = inputs.schema.span * 2 ** torch.empty(len(time)).double().uniform_(*_LOG2_LAGS)
+            cut = time - (lag * (torch.rand(len(time)) < rate)).to(time.dtype)
+            if (own := inputs.graph.nodes[kind].time) is not None:
+                cut = torch.maximum(*on_one_scale([cut, own[nodes]]))
+            self.loader = inputs.loader(kind, nodes, cut, exact=False)
+        return super().batches(order)
 
     def feed(self, order: torch.Generator) -> Iterator[Data]:
         return (on_device(batch, self.world.device) for batch in self.batches(order))

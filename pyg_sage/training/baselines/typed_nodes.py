@@ -1,0 +1,79 @@
+"""The baselines of nodes, on a graph with types, times or edge features."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
+
+from pyg_sage.graph.sparse import to_dense
+from pyg_sage.training.baselines.boosting import capped
+from pyg_sage.training.baselines.nodes import MAX_ROWS, MEANS, SPREAD, boosted, propagated, reduced
+from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.seeds import Seeds
+from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.typed_graph import TypedGraph
+from pyg_sage.training.model.typed_inputs import TypedInputs
+from pyg_sage.training.model.typed_model import TypedModel
+from pyg_sage.training.settings import Settings
+from pyg_sage.training.tasks.labels import Labels
+
+_LATEST = 32  # With times, the neighbours that count. The k-th latest has weight 1 / k.
+_CHUNK = 4096
+
+
+def typed_baselines(
+    graph: TypedGraph, seeds: Seeds, labels: Labels, span: float, metric: Metric
+) -> dict[str, dict[str, float]]:
+    """Boosting on each relation's neighbours' means and, without times, label propagation."""
+    timed, found = seeds.time is not None, {}
+    settings = Settings((_LATEST if timed else -1,), 1, reverse_edges=True, recency=float(timed))
+    if not timed and torch.equal(seeds.nodes, torch.arange(len(seeds.nodes))):
+        flat = graph.flat(graph.schema(settings, seeds.kind))
+        found[SPREAD] = propagated(flat.adjacency, labels, metric)
+    graph = _narrowed(graph, timed)
+    schema = replace(graph.schema(settings, seeds.kind), span=span)
+    inputs = TypedInputs(TypedModel(settings, Shape(0, 2, schema=schema)), graph)
+
+    parts = [capped(part, MAX_ROWS) for part in (labels.train, labels.valid, labels.test)]
+    rows = torch.cat(parts)
+    train, valid, test = torch.arange(len(rows)).split([len(part) for part in parts])
+    labels, seeds = (
+        replace(labels, y=labels.y[rows], train=train, valid=valid, test=test),
+        seeds.take(rows),
+    )
+    loader = inputs.loader(*seeds, exact=True)
+    columns = [
+        _columns(inputs.batch(loader(items), seeds.take(items).time), seeds.kind, len(items))
+        for items in torch.arange(len(rows)).split(_CHUNK)
+    ]
+    return found | {MEANS: boosted(torch.cat(columns), labels, metric)}
+
+
+def _narrowed(graph: TypedGraph, timed: bool) -> TypedGraph:
+    """With few dense columns. Without times, a type that has none takes its neighbours' means."""
+    xs = {kind: reduced(n.x) for kind, n in graph.nodes.items() if n.x is not None and n.count}
+    means: dict[str, list[Tensor]] = {}
+    for kind, edges in () if timed else graph.edges.items():
+        ends = edges.graph.edge_index()
+        for src, dst in (0, 1), (1, 0):
+            giver, taker = kind[2 * src], kind[2 * dst]
+            if giver in xs and taker not in xs:
+                mean = scatter(xs[giver][ends[src]], ends[dst], 0, graph.nodes[taker].count, "mean")
+                means.setdefault(taker, []).append(mean)
+    xs |= {kind: torch.cat(parts, 1) for kind, parts in means.items()}
+    return replace(graph, nodes={k: replace(n, x=xs.get(k)) for k, n in graph.nodes.items()})
+
+
+def _columns(batch: Data, kind: str, count: int) -> Tensor:
+    """Each seed's own inputs, and their weighted means over each relation; NaN without an edge."""
+    own = {k: torch.cat([to_dense(x), batch.context[k][:, 1:]], 1) for k, x in batch.x.items()}
+    columns = [own[kind][:count]]
+    for edge, (src, dst) in batch.edge_index.items():
+        if edge[2] == kind:
+            weight = batch.edge_weight.get(edge, torch.ones(len(src)))[:, None]
+            rows = torch.cat([own[edge[0]][src], batch.edge_attr.get(edge, weight[:, :0])], 1)
+            sums = scatter(torch.cat([rows * weight, weight.abs()], 1), dst, 0, count)
+            columns.append(sums[:, :-1] / sums[:, -1:])
+    return torch.cat(columns, 1)
