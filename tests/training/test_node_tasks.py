@@ -121,12 +121,13 @@ def test_a_users_network_is_trained_scored_and_saved(kind, tmp_path):
         return kind(in_channels, 16, 2, out_channels)
 
     data = communities()
-    report = train(data, {"epochs": 60, "scaling": "none"}, network=network)
+    report = train(
+        data, {"epochs": 20, "lr": 0.03, "eval_every": 10, "scaling": "none"}, network=network
+    )
     save_model(report.model, tmp_path)
     model = load_model(tmp_path, network=network)
     found = model.net.module(data.x, data.edge_index).argmax(1)
-    if not (report.settings.self_loops or report.settings.has_state):
-        assert torch.equal(model.classify(data, nodes=[3, 8]), found[[3, 8]])
+    assert torch.equal(model.classify(data, nodes=[3, 8]), found[[3, 8]])
     assert (model.classify(data) == data.y)[data.test_mask].double().mean() == report.test[0] > 0.9
     with pytest.raises(ValueError, match="trained with a network="):
         load_model(tmp_path)

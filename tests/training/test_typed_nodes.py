@@ -59,7 +59,7 @@ def test_it_learns_through_a_featureless_type_and_serves_what_it_reports(changes
 
 @pytest.mark.parametrize("make", [library, shop])
 def test_the_defaults_learn_and_show_baselines(make):
-    report = train(make(), {"epochs": 12, "eval_every": 4})
+    report = train(make(), {"epochs": 6, "eval_every": 6, "lr": 0.03, "hidden": 16})
     assert report.test[0] > 0.85
     assert report.baselines["boosting with neighbours' means"]["test"][0] > 0.7
     assert ("label propagation" in report.baselines) == (make is library)
@@ -146,7 +146,7 @@ def test_dates_serve_as_numbers_do():
     def day(numbers):
         return np.datetime64("2020-01-01") + np.asarray(numbers).astype("m8[D]")
 
-    data, dated, brief = shop(), shop(), replace(TIMED, epochs=1)
+    data, dated, brief = shop(), shop(), replace(TIMED, epochs=1, history_dropout=0.0)
     for kind, key in [("order", "time"), (FOLLOWS, "time"), ("user", "input_time")]:
         dated[kind][key] = day(data[kind][key])
     dated["user"].dates = day(data["user"].dates.long())

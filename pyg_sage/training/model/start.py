@@ -60,6 +60,7 @@ class Start:
             return usual
         hops = depth_of(self.network)
         plain: dict[str, Any] = {name: getattr(Settings, name) for name in LAYER_SETTINGS}
+        plain |= {"self_loops": False, "degree_norm": False}  # A layer that wants them has them.
         plain["fanouts"] = (15, 10, *[5] * hops)[:hops]
         return list(dict.fromkeys(replace(s, **plain) for s in usual if not s.diffusion))
 

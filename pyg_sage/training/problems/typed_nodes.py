@@ -110,9 +110,6 @@ class TypedNodeProblem(NodeProblem):
     def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
         return []
 
-    def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
-        return []
-
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)
         if self.start.network is not None:
