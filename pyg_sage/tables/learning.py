@@ -16,6 +16,7 @@ from pyg_sage.tables.building.examples import PARTS, Examples, labelled
 from pyg_sage.tables.building.graph import TableGraph
 from pyg_sage.tables.building.loading import read_graph
 from pyg_sage.tables.building.sources import ROWS
+from pyg_sage.tables.building.target import LINK_SPLIT
 from pyg_sage.tables.declaring.toml import as_toml
 from pyg_sage.tables.errors import OptionError, TableError, option, show
 from pyg_sage.tables.folder import TableModel, check_folder
@@ -168,7 +169,7 @@ def _on_links(graph: TableGraph, keywords: dict[str, Any]) -> Outcome:
     two_sided = "side" in data or len(set(declaration.ends)) == 2
     if graph.typed or graph.latest is not None:
         keywords |= {"edge_type": graph.relation} if graph.typed else {}
-        report = train_links(data, split=(0.8, 0.1, 0.1), refit=data, **keywords)
+        report = train_links(data, split=LINK_SPLIT, refit=data, **keywords)
         parts = report.parts[0][-2:]
     else:
         links = _split_links(graph, keywords["first_seed"])

@@ -43,7 +43,8 @@ def test_the_labels_or_the_user_decide_the_task(graph, values, options, classes)
     assert classes or found.data.y.tolist() == values.tolist()
 
 
-def test_a_regression_is_scored_on_the_given_split(graph, tmp_path):
+def test_a_regression_is_scored_on_the_given_split(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyg_sage.training.plots._MAP_POINTS", 20)  # Too few for the slow t-SNE.
     edges, nodes = graph
     nodes = nodes.assign(part=["train"] * 50 + ["val"] * 15 + ["Test"] * 20 + [None] * 5)
     options = {"label": "size", "split": "part", "metric": "mae", "out": tmp_path / "m"}
@@ -95,6 +96,12 @@ def test_links_with_times_hold_out_the_latest(ratings):
     assert sorted(days.day) == list(range(288, 360))
     assert days.day[days.split == "test"].min() > days.day[days.split == "validation"].max()
     assert len(tables.recommend(model, ratings, only=[3], quiet=True)) == 10
+
+
+def test_held_out_links_give_no_statistics(ratings):
+    rows = ratings.assign(day=ratings.day.clip(upper=200))  # The last day alone is the test.
+    (stars,) = read_graph(rows, time="day", edge_features=["stars"]).schema.features
+    assert stars.mean == pytest.approx(rows.stars[rows.day < 200 - 36].mean())
 
 
 def test_each_side_keeps_its_own_ids(ratings, recommender):

@@ -83,7 +83,9 @@ def _build(linked: Linked, schema: Schema, examples: Examples | None) -> TableGr
             continue
         for (column, other), found in zip(spec.links.items(), linked.ends[name], strict=True):
             rows = np.flatnonzero(found >= 0)
-            edges[name, column, other] = Edges(torch.from_numpy(np.stack([rows, found[rows]])))
+            # PyG joins a type's names with two underscores.
+            relation = column.replace("_", "_-") if "__" in column else column
+            edges[name, relation, other] = Edges(torch.from_numpy(np.stack([rows, found[rows]])))
     if plain:
         (((source, _, target), only),) = edges.items()
         nodes = {name: nodes[name] for name in (source, target)}

@@ -1,8 +1,11 @@
 """Makes examples of the declaration's target: its rows, their times, labels and parts."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
+from pyg_sage.datasets.splits import time_parts
 from pyg_sage.tables.building.examples import Examples, labelled, read_parts, split
 from pyg_sage.tables.building.labels import read_labels
 from pyg_sage.tables.building.linking import Linked
@@ -11,8 +14,9 @@ from pyg_sage.tables.building.sources import ROWS, Source, date_rows
 from pyg_sage.tables.columns.features import Label
 from pyg_sage.tables.errors import option, show
 
+LINK_SPLIT = (0.8, 0.1, 0.1)  #: Of links with times, or among several tables.
+
 _TASK_OF_TYPE = {"number": "regression", "category": "classification", "boolean": "classification"}
-_EARLY_LINKS = 0.7  # The trainer holds out less than the rest.
 
 
 def asked_examples(linked: Linked) -> Examples | None:
@@ -112,6 +116,9 @@ def last_training_time(linked: Linked, examples: Examples | None) -> int | None:
     """No statistic of a feature may come from a row that is dated later. None without times."""
     if examples is None:
         time = linked.sources[linked.declaration.subject].time
-        return None if time is None else int(np.quantile(time, _EARLY_LINKS, method="lower"))
+        if time is None:
+            return None
+        valid, test = time_parts(time, [math.ceil(part * len(time)) for part in LINK_SPLIT[1:]])
+        return int(time[~valid & ~test].max())
     train = examples.mask(0).numpy()
     return None if examples.time is None or not train.any() else int(examples.time[train].max())

@@ -103,7 +103,7 @@ class Declaration:
     def to_dict(self) -> dict[str, Any]:
         """As TOML holds it: without what is at its default."""
         tables = {name: _changed(spec) for name, spec in self.tables.items()}
-        return _changed(self) | {"tables": tables, "target": _changed(self.target)}
+        return _changed(self.without_files()) | {"tables": tables, "target": _changed(self.target)}
 
     @classmethod
     def from_dict(cls, given: dict[str, Any]) -> Self:

@@ -23,6 +23,11 @@ def test_any_text_survives_toml(text):
     assert Declaration.from_dict(tomllib.loads(text)) == declaration
 
 
+def test_frames_are_left_out_of_the_toml():
+    declaration = Declaration.from_dict(shop())
+    assert Declaration.from_dict(tomllib.loads(as_toml(declaration))) == declaration.without_files()
+
+
 def test_a_proposal_is_the_declaration_that_made_the_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").mkdir()
