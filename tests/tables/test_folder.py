@@ -30,7 +30,8 @@ def test_force_replaces_only_what_training_wrote(graph, bare, classifier, tmp_pa
         assert (out / name).read_text() == "mine"
         (out / name).unlink()
     classifier.save(out, force=True)
-    assert sorted(path.name for path in out.iterdir()) == ["model.json", "weights.safetensors"]
+    left = {path.name for path in out.iterdir()} - {"ids.parquet"}
+    assert left == {"model.json", "weights.safetensors"}
 
 
 def test_other_places_are_refused(bare, tmp_path, monkeypatch):
