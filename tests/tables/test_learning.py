@@ -54,7 +54,7 @@ def test_a_dozen_rows_are_enough(label, features):
     model = tables.train(edges, nodes, label=label, features=features, epochs=2, quiet=True)
     found = tables.embed(model, edges, nodes, quiet=True)
     assert found.id.tolist() == list(range(12)) and found.notna().all(axis=None)
-    assert (model.ids is None) == (features is None)
+    assert (model.ids is not None) == model.model.settings.has_state
 
 
 @pytest.mark.parametrize(
