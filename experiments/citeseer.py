@@ -5,6 +5,25 @@ from pyg_sage.training import Settings
 
 RECIPES = {
     "best": Settings(
+        fanouts=(5, 5),
+        hidden=32,
+        act="elu",
+        dropout=0.0,
+        input_dropout=0.5,
+        root_scale=0.1,
+        self_loops=True,
+        scaling="rows",
+        epochs=300,
+        eval_every=6,
+        lr=0.01,
+        weight_decay=0.02,
+        averaging=0.97,
+        consistency=1.0,
+        confidence=0.5,
+        sharpening=0.3,
+        smoothing=10,
+    ),
+    "diffusion": Settings(
         fanouts=(16,),
         diffusion=8,
         aggr="sum",

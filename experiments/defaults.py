@@ -14,8 +14,9 @@ from torch_geometric.nn import GraphSAGE
 from torch_geometric.utils import spmm, to_torch_csr_tensor
 
 from pyg_sage.datasets import facebook, minesweeper, planetoid
+from pyg_sage.experiment import describe
 from pyg_sage.training import Execution, train_nodes
-from pyg_sage.training.metrics import NODE_METRICS, Metric, percent, resolve
+from pyg_sage.training.metrics import Metric, percent
 
 GRAPHS: dict[str, tuple[Callable[[int, Path | None], Data], str]] = {
     "cora": (lambda seed, root: planetoid("Cora", root), "accuracy"),
@@ -23,27 +24,34 @@ GRAPHS: dict[str, tuple[Callable[[int, Path | None], Data], str]] = {
     "minesweeper": (lambda seed, root: minesweeper(seed % 10, root), "roc_auc"),
     "facebook": (lambda seed, root: facebook(seed, True, root), "accuracy"),
 }
+STOCK = (
+    "Stock: PyG's GraphSAGE, 2 layers of width 128 on the whole graph, from features alone. "
+    "Validation chooses whether it gets weight decay, scaled rows and input dropout."
+)
 
 
-def stock(data: Data, metric: Metric, seed: int, epochs: int = 200) -> tuple[float, float]:
-    """Validation and test score of 2 layers of width 128, trained on the whole graph at once."""
+def stock(data: Data, metric: Metric, seed: int, regularised: bool) -> tuple[float, float]:
+    """The validation and test score at the best of 200 epochs."""
     torch.manual_seed(seed)
     model = GraphSAGE(data.x.size(1), 128, 2, int(data.y.max()) + 1, dropout=0.5)
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4 if regularised else 0)
     adj_t = to_torch_csr_tensor(data.edge_index.flip(0), size=data.num_nodes)
     x, (first, second) = data.x.to_dense(), model.convs
-    sparse = x.to_sparse() if x.count_nonzero() < x.numel() / 10 else x
+    x = F.normalize(x, p=1) if regularised else x
+    features = x.to_sparse_csr()
 
     def forward() -> Tensor:
         """`model(x, adj_t)`, with the first layer projecting sparse features before its mean."""
-        h = spmm(adj_t, sparse @ first.lin_l.weight.t(), "mean") + first.lin_l.bias
-        h = h + sparse @ first.lin_r.weight.t()
+        kept = features.clone()
+        F.dropout(kept.values(), 0.5, training=regularised and model.training, inplace=True)
+        h = spmm(adj_t, kept @ first.lin_l.weight.t(), "mean") + first.lin_l.bias
+        h = h + kept @ first.lin_r.weight.t()
         return second(model.dropout(h.relu()), adj_t)
 
     model.eval()
     torch.testing.assert_close(forward(), model(x, adj_t), atol=1e-4, rtol=1e-4)
     scores = []
-    for _ in range(epochs):
+    for _ in range(200):
         model.train()
         optimizer.zero_grad()
         F.cross_entropy(forward()[data.train_mask], data.y[data.train_mask]).backward()
@@ -56,24 +64,34 @@ def stock(data: Data, metric: Metric, seed: int, epochs: int = 200) -> tuple[flo
     return max(scores, key=lambda pair: pair[0])
 
 
+def best_stock(data: Data, metric: Metric, seed: int) -> tuple[float, float]:
+    """What suits bags of words and few labels can ruin other graphs, so both ways are tried."""
+    scores = [stock(data, metric, seed, regularised) for regularised in (True, False)]
+    return max(scores, key=lambda pair: pair[0])
+
+
 def main(graphs: tuple[str, ...] = tuple(GRAPHS), runs: int = 3, root: Path | None = None) -> None:
     """Prints a Markdown table of both sides' scores."""
     warnings.filterwarnings("ignore", "Sparse")
-    print("Splits: Planetoid's public one, Minesweeper's fixed ones, Facebook 60/20/20 by seed\n")
+    print("Splits: Planetoid's public one, Minesweeper's fixed ones, Facebook 60/20/20 by seed")
+    print(STOCK, end="\n\n")
     print(
         "| Graph | Metric | Ours, valid | Stock, valid | Ours, test | Stock, test | Our seconds |"
     )
     print("|---" * 7 + "|")
+    descriptions = []
     for name in graphs:
         load, metric = GRAPHS[name]
         splits, start = [load(seed, root) for seed in range(runs)], time.perf_counter()
         quiet = Execution(progress=False)
         ours = train_nodes(splits.__getitem__, runs=runs, metric=metric, execution=quiet)
         seconds = time.perf_counter() - start
-        theirs = [stock(d, resolve(metric, NODE_METRICS), seed) for seed, d in enumerate(splits)]
+        theirs = [best_stock(data, ours.metrics[0], seed) for seed, data in enumerate(splits)]
         valid, test = ([pair[i] for pair in theirs] for i in (0, 1))
         cells = map(percent, (ours.valid, valid, ours.test, test))
         print(f"| {name} | {metric} | {' | '.join(cells)} | {seconds:.0f} |", flush=True)
+        descriptions.append(f"\nOurs on {name}\n{describe(ours.model)}")
+    print(*descriptions, sep="\n")
 
 
 if __name__ == "__main__":

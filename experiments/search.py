@@ -16,6 +16,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from pyg_sage.experiment import describe
 from pyg_sage.training import Settings
 from pyg_sage.training.metrics import percent
 
@@ -50,8 +51,10 @@ def main() -> None:
 
         def score(name: str, settings: Settings) -> float:
             start = time.process_time()
-            valid = experiment.method(source, settings, runs=flags.runs, execution=execution).valid
-            seconds = (time.process_time() - start) / flags.runs
+            report = experiment.method(source, settings, runs=flags.runs, execution=execution)
+            valid, seconds = report.valid, (time.process_time() - start) / flags.runs
+            if name == "the recipe":
+                print(describe(report.model), file=sys.stderr)
             print(f"{percent(valid):>15}  {seconds:5.1f} CPU s a run  {name}", flush=True)
             return statistics.mean(valid)
 

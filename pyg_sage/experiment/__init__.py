@@ -1,5 +1,6 @@
 """The harness of the scripts in experiments/. A script is one `Experiment`."""
 
+from pyg_sage.experiment.description import describe
 from pyg_sage.experiment.leaderboard import ogb_experiment
 from pyg_sage.experiment.script import Experiment, embed_and_probe, predict_links
 from pyg_sage.experiment.sources import (
@@ -17,6 +18,7 @@ __all__ = [
     "Flags",
     "Source",
     "cora_source",
+    "describe",
     "edge_split",
     "embed_and_probe",
     "ogb_experiment",

@@ -13,6 +13,7 @@ import tyro
 from torch_geometric.data import Data
 
 from pyg_sage.experiment.checkpoints import default_folder
+from pyg_sage.experiment.description import describe
 from pyg_sage.experiment.sources import Flags, Source
 from pyg_sage.files import atomic_path, data_root
 from pyg_sage.training.model.saved import check_destination, save_model
@@ -79,7 +80,8 @@ class Experiment:
             report = self.method(source, settings, runs=flags.runs, execution=flags)
             if report.world.is_main:
                 scores = str(report).replace(f"\nSplit: {report.split}", "")
-                print(f"{source.name}, split: {source.split}; {report.split}\n{scores}")
+                print(f"{source.name}, split: {source.split}; {report.split}")
+                print(describe(report.model), scores, sep="\n")
                 more = self.epilogue(report, source, flags, loading) if self.epilogue else {}
                 _write(report, source, flags, more)
 
@@ -117,8 +119,8 @@ def _write(report: Report, source: Source, flags: Flags, more: dict[str, Any]) -
     if flags.save is not None:  # First, since the other outputs may go into its folder.
         save_model(report.model, flags.save)
     if flags.json is not None:
-        content = {"dataset": source.name, "split": source.split} | report.to_dict() | more
-        write_json(content, flags.json)
+        about = {"dataset": source.name, "split": source.split, "model": describe(report.model)}
+        write_json(about | report.to_dict() | more, flags.json)
     if flags.embeddings is None and flags.plot is None:
         return
     data = source.load(report.best.seed)

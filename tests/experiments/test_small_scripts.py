@@ -37,7 +37,9 @@ def test_cora_needs_no_files_and_writes_what_is_asked(tmp_path, capsys):
     outputs = ["--plot", tmp_path / "plots", "--save", tmp_path / "model"]
     flags = ["--epochs", 40, "--runs", 2, "--root", tmp_path / "nothing"]
     found = results(tmp_path, "cora", *flags, *outputs)
-    (split,) = (line for line in capsys.readouterr().out.splitlines() if "split:" in line.lower())
+    printed = capsys.readouterr().out
+    assert found["model"] in printed and "pseudo-labels of unlabelled nodes (" in found["model"]
+    (split,) = (line for line in printed.splitlines() if "split:" in line.lower())
     assert "split: random" in split and "140 / 500 / 1,000 nodes" in split
     assert found["metric"] == "accuracy" and min(found["test"]) > 0.72
     assert found["test_mean"] == pytest.approx(np.mean(found["test"]))
