@@ -31,6 +31,7 @@ LINK_SETTINGS = (
     "user_power",
     "edge_dropout",
     "decorrelation",
+    "other_relations",
 )
 _OF_VIEWS = ("edge_dropout", "decorrelation")
 _NOT_READ_BY = {
@@ -38,7 +39,9 @@ _NOT_READ_BY = {
     "bce": ("user_power", *_OF_VIEWS),
     "multinomial": _OF_VIEWS,
     "squared": ("user_power", "popularity", *_OF_VIEWS),
-    "cca": tuple(name for name in LINK_SETTINGS if name not in ("loss", *_OF_VIEWS)),
+    "cca": tuple(
+        name for name in LINK_SETTINGS if name not in ("loss", "other_relations", *_OF_VIEWS)
+    ),
 }
 _FRACTIONS = (
     "history_dropout",
@@ -126,6 +129,7 @@ class Settings:
         shared_negatives: Links: whether a batch's positives share their negatives.
         degree_power: Links: negatives are drawn by degree to this power; 0 is uniform.
         walk_length: Links: positives are the nodes on random walks this long; 0 takes the edges.
+        other_relations: Links: if False, messages pass over the predicted relation alone.
         exclude: Links: which of a batch's positives are hidden from message passing.
 
     Example:
@@ -188,6 +192,7 @@ class Settings:
     user_power: float = 0.0
     edge_dropout: float = 0.0
     decorrelation: float = 0.001
+    other_relations: bool = True
 
     id_embeddings: bool = False
     id_dropout: float = 0.0

@@ -174,6 +174,16 @@ def test_edge_features_of_held_out_links_are_not_read():
     assert found[0].equal(found[1]) and not found[0].allclose(found[2])
 
 
+def test_other_relations_can_be_left_out_of_the_messages():
+    data, settings = shop(), replace(SAMPLED, max_steps=1, other_relations=False)
+    model = train_links(data, settings, edge_type=BUYS, execution=QUIET).model
+    before = model.embed(data)
+    data[IN].edge_index[1] = data[IN].edge_index[1].roll(1)  # No degree changes.
+    assert_close(model.embed(data), before)
+    with pytest.raises(ValueError, match="has one relation"):
+        train_links(Data(edge_index=data[BUYS].edge_index, num_nodes=120), settings)
+
+
 def test_pairs_labels_are_learnt_and_their_edges_hidden():
     data = shop()
     pairs = data[BUYS].edge_index

@@ -58,7 +58,8 @@ class Schema:
         if old.nodes.keys() != self.nodes.keys():
             raise ValueError(f"init has the node types {list(old.nodes)}, not {list(self.nodes)}")
         nodes = {kind: replace(old.nodes[kind], count=n.count) for kind, n in self.nodes.items()}
-        return replace(old, nodes=nodes, target=self.target, until=self.until)
+        mirrors = tuple(dict.fromkeys(old.mirrors + self.mirrors))
+        return replace(old, nodes=nodes, target=self.target, mirrors=mirrors, until=self.until)
 
     @classmethod
     def stored(cls, values: dict[str, Any]) -> "Schema":

@@ -34,7 +34,13 @@ class TypedPairModel(Model):
 
     def flattened(self, graph: FlatGraph) -> CompressedData:
         """What the preprocessor takes."""
-        out = copy.copy(graph.messages)
+        passing = graph
+        if not self.settings.other_relations:
+            edges = tuple(edge for edge in graph.schema.edges if edge.kind == graph.target)
+            passing = replace(graph, schema=replace(graph.schema, edges=edges))
+        out = copy.copy(passing.messages)
+        if self.shape.weighted and "edge_weight" not in out:
+            out.edge_weight = torch.ones(out.num_edges)
         out.x = flat_features(replace(graph, schema=self.schema), self.moments)
         return out
 

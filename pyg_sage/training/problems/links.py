@@ -47,6 +47,7 @@ class LinkProblem(Problem):
         *LABEL_SETTINGS,
         *PSEUDO_LABEL_SETTINGS,
     )
+    has_other_relations = False
 
     def __init__(
         self,
@@ -142,6 +143,8 @@ class LinkProblem(Problem):
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)
+        if not self.has_other_relations and not all(s.other_relations for s in candidates):
+            raise ValueError("other_relations would be ignored: the graph has one relation")
         if self.start.init is not None and self.start.init.settings.id_embeddings:
             self.notes.append("Held-out links that init was trained on make the scores too high.")
 

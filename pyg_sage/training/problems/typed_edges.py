@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from pyg_sage.graph.typed import EdgeType
 from pyg_sage.training import link_defaults
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.flat_graph import FlatGraph
@@ -22,6 +23,8 @@ from pyg_sage.training.world import World
 
 
 class TypedEdgeProblem(EdgeProblem, TypedPairs):
+    """The labelled pairs have their ids in the `FlatGraph`."""
+
     def __init__(
         self,
         data: Data | HeteroData,
@@ -45,19 +48,27 @@ class TypedEdgeProblem(EdgeProblem, TypedPairs):
         labels = PairLabels.of(pairs, y, time, split, task, whole.num_nodes, seed)
         self._adopt(labels)
         self.timed = labels.time is not None and bool(typed.all_times)
-        # Any relation between the pairs' types may be there because of their labels.
-        self.telling = {
-            kind: edges.weight is None and edges.attr is None and bool(linked[self.used].all())
-            for kind, edges in typed.edges.items()
-            if {*kind[::2]} == {*whole.target[::2]} and not (self.timed and edges.time is not None)
-            for linked in [self._linked(whole.pairs(kind))]
-            if self._edges_tell_labels(linked) or kind in echoes_of(whole, pairs)
-        }
+        self.telling = self._telling_relations()
         if self.timed:
             assert labels.time is not None
             self.flat = whole.through(labels.time[labels.train].max())
             self.until = labels.time[labels.valid].max()
             self.forms.append(whole.through(self.until))
+
+    def _telling_relations(self) -> dict[EdgeType, bool]:
+        """Those whose edges may follow from labels, and whether each keeps recurring pairs."""
+        graph, found = self.whole, {}
+        echoes = echoes_of(graph, self.labels.pairs)
+        for kind, edges in graph.typed.edges.items():
+            if {*kind[::2]} != {*graph.target[::2]} or (self.timed and edges.time is not None):
+                continue
+            linked, bare = (
+                self._linked(graph.pairs(kind)),
+                edges.weight is None and edges.attr is None,
+            )
+            if kind in echoes or self._edges_tell_labels(linked):
+                found[kind] = bare and bool(linked[self.used].all())
+        return found
 
     def snapshot(self, known: Tensor) -> FlatGraph:
         """The graph without the edges that come after the `known` pairs, or stand for others."""

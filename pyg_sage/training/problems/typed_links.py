@@ -52,6 +52,7 @@ class TypedLinkProblem(TypedPairs, LinkProblem):
             self.graph = copy.copy(whole.links)
             self._find_sides(data)
             whole = replace(whole, side=self.graph.get("side"))
+        self.has_other_relations = len(whole.schema.edges) > 1
         self.timed = whole.target in whole.times
         if self.timed and isinstance(data, LinkData):
             raise ValueError("links with times are split by time: pass the whole graph, and split=")
@@ -135,6 +136,10 @@ class TypedLinkProblem(TypedPairs, LinkProblem):
 
     def default_settings(self, metric: Metric) -> list[Settings]:
         return link_defaults.for_typed_links(self.flat)
+
+    def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
+        """Another relation may mislead, as that of the films that a user disliked does."""
+        return [replace(best, other_relations=False)] * self.has_other_relations
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)

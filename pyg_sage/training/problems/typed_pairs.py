@@ -36,7 +36,7 @@ class TypedPairs(Problem):
             raise ValueError("dates are read as of a pair's time, and no node or edge has a time")
         self.mirrors = mirrors_of(typed, target)
         for mirror, kind in self.mirrors.items():
-            self.notes.append(f"{mirror} is read as the reverse of {kind}, with its attributes.")
+            self.notes.append(f"{mirror} is not read: the model makes it by reversing {kind}.")
         plain = not isinstance(data, HeteroData)
         self.note_unread(
             [
