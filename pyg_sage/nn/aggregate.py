@@ -191,8 +191,10 @@ def _sum_gradients(
             scales = scale.index_select(0, back.src)
             factor = scales if factor is None else factor * scales
         added, wide = grad if own else None, torch.promote_types(x.dtype, torch.float32)
-        edges = back.ptr, back.src, factor, None
-        grad_x = _pad_rows(kernels.gather_sum(edges, grad, width, wide, added), len(x))
+        ptr, unread = back.ptr, len(x) - back.num_dst
+        if unread:  # Rows of x past the block's sources get zeros in the same pass.
+            ptr = F.pad(ptr, (0, unread), value=graph.num_edges)
+        grad_x = kernels.gather_sum((ptr, back.src, factor, None), grad, width, wide, added)
     if needs_weight:
         dots = cpu.edge_dots(graph.ptr, graph.src, grad, x)
         grad_weight = dots if scale is None else dots * block.spread(scale)
