@@ -39,6 +39,11 @@ def is_eager() -> bool:
         return False
 
 
+def eager_apply(function: Any) -> Any:
+    """An autograd function's `apply`, without the work that only transforms need."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
 def is_batched(grad: Tensor) -> bool:
     """Whether this gradient stands for several, as under `is_grads_batched`."""
     try:

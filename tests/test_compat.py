@@ -43,6 +43,15 @@ def test_is_eager():
     assert not torch.vmap(lambda x: x * _compat.is_eager())(torch.ones(2)).any()
 
 
+def test_eager_apply():
+    class Double(torch.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: 2 * x.detach())
+
+    x = torch.ones((), requires_grad=True)
+    out = _compat.eager_apply(Double)(x)
+    assert out == 2 and torch.autograd.grad(3 * out, x) == (6,)
+
+
 def test_is_batched():
     x, seen = torch.ones(2, requires_grad=True), []
     y = 2 * x

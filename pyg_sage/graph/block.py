@@ -210,7 +210,7 @@ def _read(graph: Graph, rows: int) -> tuple[int, int]:
     if src.is_cpu:
         ptr, src = ptr.numpy(), src.numpy()  # Less overhead.
     edges = int(ptr[rows]) if graph.num_edges else 0
-    return edges, int(src[:edges].max()) + 1 if edges else 0
+    return edges, int(src[src[:edges].argmax()]) + 1 if edges else 0
 
 
 def _counted(

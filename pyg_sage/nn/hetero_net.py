@@ -116,7 +116,8 @@ class HeteroSAGENet(Stack):
             width, layer_act = self._width(i), act if last_act or i + 1 < num_layers else None
             convs, updates = ModulesByType(), ModulesByType()
             for edge in edges:
-                own = deepcopy(options) | {"edge_dim": edge_dims[edge], "project": project}
+                own = deepcopy(options)
+                own.update(edge_dim=edge_dims[edge], project=project)
                 if root_scale != 1 or not project:  # The relations share the node's own term.
                     own["root_scale"] = root_scale / len(self.incoming[edge[2]])
                 convs[edge] = WeightedSAGEConv((widths[edge[0]], widths[edge[2]]), width, **own)
@@ -134,7 +135,7 @@ class HeteroSAGENet(Stack):
 
     def reset_parameters(self) -> None:
         """Draws all weights anew."""
-        groups = (*self.convs, *self.updates, *self.norms, self.head or {})
+        groups: Any = (*self.convs, *self.updates, *self.norms, self.head or {})
         for module in (*self.relations, *(part for group in groups for part in group.values())):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()

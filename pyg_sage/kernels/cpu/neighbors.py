@@ -159,7 +159,7 @@ def _draw(lo: int, hi: int, job: tuple, graph: tuple, gaps: tuple) -> None:
             for j in range(count):
                 out[np.uint64(at + j)] = first + np.int64(uniform(state, j) * degree)
         elif degree <= 64:  # As below, with the bits in a register.
-            bits = 0
+            bits = np.int64(0)
             for j in range(count):
                 last = degree - count + j
                 pick = np.int64(uniform(state, j) * (last + 1))

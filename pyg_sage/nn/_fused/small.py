@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_sage._compat import members
+from pyg_sage._compat import eager_apply, members
 from pyg_sage.graph.block import Block
 from pyg_sage.kernels.cpu import aggregate, epilogue
 from pyg_sage.kernels.cpu.runtime import array
@@ -42,7 +42,8 @@ def small_layer(
         width += x_src.shape[1]
     bias = torch.zeros_like(tensors[-1]) if bias is None else bias
     size = max(block.graph.num_dst, conv.out_channels) * width * conv.out_channels
-    return with_products(size, _SmallLayer.apply, blocks, steps, size, x, bias, *root, *tensors)
+    inputs = x, bias, *root, *tensors
+    return with_products(size, eager_apply(_SmallLayer), blocks, steps, size, *inputs)
 
 
 class _SmallLayer(torch.autograd.Function):
