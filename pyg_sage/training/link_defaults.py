@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from typing import Any
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.training.defaults import inputs_for, scaled_inputs, with_length
@@ -162,10 +163,7 @@ def _as_plain(graph: FlatGraph) -> CompressedData:
 
 def _for_flat(settings: Settings, graph: FlatGraph) -> Settings:
     """Each type's features are scaled as suits them, to rows of about length 1."""
-    schema = graph.schema
-    if schema.has_features or any(edge.width for edge in schema.edges):
-        settings = replace(settings, scaling="mixed")
-    return settings
+    return replace(settings, scaling="mixed") if graph.schema.has_columns else settings
 
 
 def _by_history(by_ids: Settings) -> Settings:
@@ -197,7 +195,10 @@ def for_typed_links(graph: FlatGraph) -> list[Settings]:
         found = [_by_history(by_ids), by_ids]
     else:
         found = for_links(data)
-    found = [replace(s, feature_scale=0.12) if s.id_embeddings else s for s in found]
+    # Without features or times, the degrees add nothing to id embeddings.
+    bare = not (graph.schema.has_columns or graph.times)
+    beside_ids: dict[str, Any] = {"use_features": False} if bare else {"feature_scale": 0.12}
+    found = [replace(s, **beside_ids) if s.id_embeddings else s for s in found]
     return [_for_flat(settings, graph) for settings in found]
 
 

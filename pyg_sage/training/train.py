@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 from torch import Tensor
 from torch.nn import Module
@@ -31,7 +31,7 @@ from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution
 
 Graphs = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
-Linked = Data | HeteroData | LinkData | Sequence[Data | HeteroData]
+Linked: TypeAlias = Data | HeteroData | LinkData | Sequence[Data | HeteroData]
 
 _DEFAULT_EXECUTION = Execution()
 

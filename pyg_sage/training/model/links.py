@@ -91,7 +91,7 @@ class DatedLinks(Links):
 
     @cached_property
     def popularity(self) -> Tensor:
-        return 1 + sum(self.recent(half_life) for half_life in _HALF_LIVES)
+        return 1 + torch.stack([self.recent(half_life) for half_life in _HALF_LIVES]).sum(0)
 
     def negative_weights(self, power: float) -> Tensor:
         weights = self.popularity.pow(power) * self.eligible

@@ -49,6 +49,11 @@ class Schema:
         return any(node.width for node in self.nodes.values())
 
     @property
+    def has_columns(self) -> bool:
+        """Whether any node or edge type has features."""
+        return self.has_features or any(edge.width for edge in self.edges)
+
+    @property
     def relations(self) -> list[EdgeType]:
         """All that messages pass over."""
         return [kind for edge in self.edges for kind in edge.kinds]

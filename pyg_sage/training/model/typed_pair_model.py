@@ -41,7 +41,8 @@ class TypedPairModel(Model):
         out = copy.copy(passing.messages)
         if self.shape.weighted and "edge_weight" not in out:
             out.edge_weight = torch.ones(out.num_edges)
-        out.x = flat_features(replace(graph, schema=self.schema), self.moments)
+        if self.shape.num_features:
+            out.x = flat_features(replace(graph, schema=self.schema), self.moments)
         return out
 
     def forward(

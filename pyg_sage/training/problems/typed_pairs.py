@@ -64,9 +64,7 @@ class TypedPairs(Problem):
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)
-        schema = self.flat.schema
-        scalable = schema.has_features or any(edge.width for edge in schema.edges)
-        if not scalable and any(settings.scaling != "none" for settings in candidates):
+        if not self.flat.schema.has_columns and any(s.scaling != "none" for s in candidates):
             raise ValueError("scaling needs features, but the graph has no x and no edge_attr")
 
     def shape(self, settings: Settings) -> Shape:
