@@ -111,8 +111,8 @@ def _without_times(
         candidates.append(replace(short, **state))  # type: ignore[arg-type]
     if all(edges.attr is None for edges in graph.edges.values()):
         # Layers without weights leave little to overfit, where labels are few.
-        light = replace(short, project=False, lr=0.01)
-        lights = [light, replace(light, fanouts=branching.fanouts(8, 4), root_scale=0.3)]
+        light = replace(short, project=False, lr=0.01, weight_decay=5e-4)
+        lights = [light, replace(light, fanouts=branching.fanouts(8, 4))]
         candidates += [] if bare else lights
         if not stateless:
             candidates += [replace(s, id_embeddings=True, id_dropout=0.2) for s in lights]
