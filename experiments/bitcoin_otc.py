@@ -8,6 +8,7 @@ import tyro
 from torch_geometric.data import Data
 
 from pyg_sage.datasets.download import reading
+from pyg_sage.experiment import describe
 from pyg_sage.files import data_root
 from pyg_sage.training import train_edges
 
@@ -23,7 +24,9 @@ def main(runs: int = 10, root: Path | None = None) -> None:
         source, target, rating, time = torch.tensor(table.to_numpy(float)).t()
     pairs = torch.stack([source, target]).long()
     data = Data(edge_index=pairs, num_nodes=int(pairs.max()) + 1)
-    print(train_edges(data, pairs, rating, time=time, runs=runs))
+    report = train_edges(data, pairs, rating, time=time, runs=runs)
+    print(describe(report.model))
+    print(report)
 
 
 if __name__ == "__main__":

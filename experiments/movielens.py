@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 
 from pyg_sage.datasets import LinkData, split_edges, two_sided
 from pyg_sage.datasets.download import reading
+from pyg_sage.experiment import describe
 from pyg_sage.files import data_root
 from pyg_sage.training import Execution, train_links
 from pyg_sage.training.metrics import percent
@@ -84,6 +85,7 @@ def main(runs: int = 3, root: Path | None = None) -> None:
             links, start = split_edges(data, 0.1, 0.2, seed, by="user"), time.perf_counter()
             report = train_links(links, first_seed=seed, refit=True, execution=QUIET)
             print(f"Split {seed}, {name}: {time.perf_counter() - start:.0f} s", flush=True)
+            print(describe(report.model))
             row[name] = report.test[0]
         row |= {name: parts["test"][0] for name, parts in report.baselines.items()}
         rows.append(row | {"EASE": ease(links)} | new_users(plain, seed))
