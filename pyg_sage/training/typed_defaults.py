@@ -80,7 +80,7 @@ def _with_times(base: Settings, branching: _Branching, train: int) -> list[Setti
     """The recent past from nearby and from further off, and the long run."""
     many = train > _MANY_LABELS
     base = replace(base, normalize=False, schedule="cosine", batch_size=512 if many else 128)
-    base = replace(base, hidden=128 if many else 64, history_dropout=0.3)
+    base = replace(base, hidden=128 if many else 64, history_dropout=0.5)
     near = replace(base, fanouts=(24,), recency=1.5)
     far = replace(base, fanouts=branching.fanouts(12, 2), recency=1.5)
     steady = replace(base, fanouts=branching.fanouts(24, 2), recency=0.3)
