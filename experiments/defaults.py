@@ -37,7 +37,7 @@ def stock(data: Data, metric: Metric, seed: int, regularised: bool) -> tuple[flo
     optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4 if regularised else 0)
     adj_t = to_torch_csr_tensor(data.edge_index.flip(0), size=data.num_nodes)
     x, (first, second) = data.x.to_dense(), model.convs
-    x = F.normalize(x, p=1) if regularised else x
+    x = F.normalize(x) if regularised else x
     features = x.to_sparse_csr()
 
     def forward() -> Tensor:
