@@ -1,13 +1,14 @@
 """RelBench's three tasks on Ergast's Formula 1 tables: a declaration, and one call.
 
-ROOT/rel-f1 holds the tables as Ergast publishes them, and in tasks/ each task's rows of driverId,
-date, target and split.
+ROOT/rel-f1 holds the tables as Ergast publishes them. A task's rows of driverId, date, target and
+split are built from those, unless tasks/TASK.csv has them.
 """
 
 from pathlib import Path
 from typing import Any, Literal
 
 import tyro
+from rel_f1_tasks import task_rows
 
 from pyg_sage import tables
 from pyg_sage.datasets.download import reading
@@ -67,14 +68,14 @@ Task = Literal["driver-dnf", "driver-top3", "driver-position"]
 
 def declaration(task: Task, folder: Path) -> dict[str, Any]:
     """What graph.toml would hold. RelBench hides the rows after 2010 from the test rows too."""
-    numbers = task == "driver-position"
+    numbers, rows = task == "driver-position", folder / "tasks" / f"{task}.csv"
     return {
         "until": "2010-01-01",
         "skip_bad_rows": True,  # The latest races' rows lack their last columns.
         "tables": {name: {"file": folder / f"{name}.csv", **TABLES[name]} for name in TABLES},
         "target": {
             "table": "drivers",
-            "file": folder / "tasks" / f"{task}.csv",
+            "file": rows if rows.exists() else task_rows(task, folder),
             "label": "target",
             "time": "date",
             "split": "split",
@@ -89,7 +90,7 @@ def main(
 ) -> None:
     """Prints each run's scores, and their mean."""
     folder = data_root(root) / "rel-f1"
-    with reading(folder, [*(f"{name}.csv" for name in TABLES), f"tasks/{task}.csv"], ADVICE):
+    with reading(folder, [f"{name}.csv" for name in TABLES], ADVICE):
         graph, found = declaration(task, folder), []
     for seed in range(runs):
         found.append(tables.train(graph=graph, seed=seed, epochs=epochs, quiet=seed > 0).scores)
