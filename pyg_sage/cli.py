@@ -19,6 +19,17 @@ from pyg_sage import __version__, tables
 from pyg_sage.tables.errors import OptionError, as_flags
 
 _GRACE_SECONDS = 1.0
+#: Beside --graph these flags are refused, so a remedy names the entry.
+_TOML_ENTRIES = (
+    "features",
+    "skip",
+    "types",
+    "label",
+    "node_time",
+    "header",
+    "delimiter",
+    "encoding",
+)
 
 
 def _named(kind: Any, metavar: str) -> Any:
@@ -48,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     stops: list[int] = []
     try:
-        with _stoppable(stops), as_flags():
+        with _stoppable(stops):
             _run(list(sys.argv[1:] if arguments is None else arguments))
     except BaseException as error:
         if stops:  # A library may have made its own error of the interrupt.
@@ -90,6 +101,11 @@ def _run(arguments: list[str]) -> None:
         args=arguments,
         config=(tyro.conf.DisallowNone,),
     )
+    with as_flags([n for n in _TOML_ENTRIES if flags.get("graph") and flags.get(n) is None]):
+        _call(operation, flags)
+
+
+def _call(operation: Callable, flags: dict[str, Any]) -> None:
     if operation is tables.inspect:
         return print(operation(**flags), end="")
     if flags.get("demo") and flags["out"] is None:

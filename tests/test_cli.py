@@ -53,6 +53,13 @@ def test_a_proposal_trains_and_the_saved_declaration_serves(run, monkeypatch):
     assert pd.read_csv("a/model/held_out.csv").target.str.startswith("'=").all()
 
 
+def test_a_remedy_beside_a_toml_file_is_an_entry_of_it(run):
+    edges = '[tables.e]\nfile = "edges.csv"\nlinks = { column1 = "n", column2 = "n" }\n'
+    Path("graph.toml").write_text(f'[tables.n]\n{edges}header = false\ntypes = {{ column3 = "x" }}')
+    assert "the TOML's types gives column" in run("train --graph graph.toml --out m")[2]
+    assert "drop --skip" in run("train --graph graph.toml --skip a --out m")[2]
+
+
 def test_the_demo_overwrites_nothing_and_its_next_step_works(run, monkeypatch):
     monkeypatch.setattr("pyg_sage.tables.pictures.draw", lambda *arguments: None)
     Path("cora-demo").write_text("mine")

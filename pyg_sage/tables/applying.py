@@ -1,6 +1,7 @@
 """A model on a graph of tables, whichever form the graph has."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from torch import Tensor
 from pyg_sage.tables.building.examples import Examples
 from pyg_sage.tables.building.graph import TableGraph
 from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.typed_pair_model import TypedPairModel
 
-_MAX_MOMENTS = 64  # For pairs, each takes a pass over the graph.
+_MOMENTS = 64  # For pairs, each takes a pass over the graph.
 
 
 @dataclass
@@ -19,6 +21,13 @@ class Applied:
     model: Model
     graph: TableGraph
     rows: Any = None  #: The `ids` that the model's methods take.
+
+    def __post_init__(self) -> None:
+        """A model that holds the labels up to some time refuses earlier ones, unless it is told."""
+        self.learnt_until = None
+        if isinstance(self.model, TypedPairModel) and self.model.shape.num_summaries:
+            self.learnt_until, self.model = self.model.schema.until, copy.copy(self.model)
+            self.model.schema = replace(self.model.schema, until=None)
 
     def embed(self, table: str, nodes: np.ndarray, time: np.ndarray | None = None) -> Tensor:
         """The embeddings of some of a table's nodes."""
@@ -46,26 +55,27 @@ class Applied:
             return {}
         if len(declaration.ends) == 1:
             return {"time": latest if time is None else torch.tensor(time)}
-        # A pair sees only what is before its time, and the labels that the model holds.
-        schema, moments = self.model.shape.schema, np.array(latest + 1) if time is None else time
-        if schema is not None and schema.until is not None and self.model.shape.num_summaries:
-            if time is not None and (early := (time <= schema.until).sum()):
-                self.graph.notes.append(
-                    f"{early:,} rows are from the time of training, and are predicted as of its end"
-                )
-            moments = np.maximum(moments, int(schema.until) + 1)
+        if time is None:
+            return {"time": torch.tensor(latest + 1)}  # A pair sees only what is before its time.
+        if self.learnt_until is not None and (early := (time <= self.learnt_until).sum()):
+            self.graph.notes.append(
+                f"{early:,} rows are from the time of training and validation, whose labels the "
+                "model has learnt, so their predictions are no forecasts"
+            )
         if not any(declaration.tables[end].time for end in declaration.ends):
-            moments = self._fewer(moments)
-        return {"time": torch.tensor(moments)}
+            time = self._fewer(time)
+        return {"time": torch.tensor(time)}
 
     def _fewer(self, time: np.ndarray) -> np.ndarray:
-        """Moves times back to a few moments, so that no row sees more than its past."""
+        """Moves close times back to the first of them. No later time has a say in that."""
+        assert self.model.shape.schema is not None
         distinct = np.unique(time)
-        if len(distinct) <= _MAX_MOMENTS:
-            return time
-        self.graph.notes.append(
-            f"The rows have {len(distinct):,} times, so each is predicted from the graph at the "
-            f"last of {_MAX_MOMENTS} moments up to its own"
-        )
-        moments = distinct[np.arange(_MAX_MOMENTS) * len(distinct) // _MAX_MOMENTS]
-        return moments[moments.searchsorted(time, side="right") - 1]
+        stretch = distinct // (self.model.shape.schema.span / _MOMENTS)
+        kept = np.diff(stretch, prepend=-np.inf) > 0
+        kept[:_MOMENTS] = True
+        if not kept.all():
+            self.graph.notes.append(
+                f"The rows have {len(distinct):,} times, so each is predicted from the graph at "
+                f"the last of {kept.sum():,} moments up to its own"
+            )
+        return distinct[kept][distinct[kept].searchsorted(time, side="right") - 1]

@@ -1,6 +1,7 @@
 """The errors that tables raise, and the limits on their size."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -11,7 +12,7 @@ MAX_LINE_BYTES = 2**21
 MAX_CLASSES = 1_000
 MAX_FEATURE_VALUES = 2**31
 
-_AS_FLAGS = ContextVar("as_flags", default=False)
+_ENTRIES: ContextVar[Collection[str] | None] = ContextVar("entries", default=None)
 
 
 class TableError(ValueError):
@@ -41,19 +42,22 @@ class ColumnError(ValueError):
 
 
 @contextmanager
-def as_flags() -> Iterator[None]:
-    """Inside, messages name the command's flags in place of Python's keywords."""
-    token = _AS_FLAGS.set(True)
+def as_flags(entries: Collection[str] = ()) -> Iterator[None]:
+    """Inside, messages name the command's flags, or these TOML `entries`, in place of keywords."""
+    token = _ENTRIES.set(entries)
     try:
         yield
     finally:
-        _AS_FLAGS.reset(token)
+        _ENTRIES.reset(token)
 
 
 def option(name: str, value: object = None) -> str:
     """A keyword, and its value if one is given, as the caller would type it."""
-    if not _AS_FLAGS.get():
+    if (entries := _ENTRIES.get()) is None:
         return name if value is None else f"{name}={value!r}"
+    if name in entries:
+        text = json.dumps(value, separators=(", ", " = "), ensure_ascii=False)
+        return f"the TOML's {name.removeprefix('node_')}" + f" = {text}" * (value is not None)
     flag = ("--no-" if value is False else "--") + name.replace("_", "-")
     if isinstance(value, dict):
         return " ".join([flag, *(f"{key}={item}" for key, item in value.items())])

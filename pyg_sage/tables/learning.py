@@ -73,7 +73,7 @@ def train(flags: Flags, run: Run, demo: bool, init: TableModel | PathLike | None
     def add_files(folder: Path) -> None:
         from pyg_sage.tables.pictures import draw  # matplotlib is slow to import.
 
-        draw(report, graph, held, folder)
+        draw(*outcome, graph, folder)
         write_table([held_out], folder / "held_out.csv")
         (folder / "graph.toml").write_text(as_toml(opened.declaration, run.out or ""), "utf-8")
         if demo:

@@ -14,7 +14,9 @@ from pyg_sage.training.report import Report
 _MAX_ROWS = 20_000
 
 
-def draw(report: Report, graph: TableGraph, held_out: Examples, folder: Path) -> None:
+def draw(
+    report: Report, held_out: Examples, baselines: plots.Baselines, graph: TableGraph, folder: Path
+) -> None:
     """Writes the learning curves, a map of the embeddings, and predicted against true labels."""
     applied, outcomes = Applied(report.model, graph), None
     if held_out.y is not None and held_out.part is not None:
@@ -25,7 +27,7 @@ def draw(report: Report, graph: TableGraph, held_out: Examples, folder: Path) ->
         found = applied.classes(found) if graph.schema.classes else found
         what = f"{PARTS[last]} {'links' if len(shown.nodes) == 2 else 'rows'}"
         outcomes = plots.Outcomes(torch.tensor(shown.y), found, what, graph.schema.classes)
-    plots.write_figures(report, folder, _points(applied), outcomes)
+    plots.write_figures(report, folder, _points(applied), outcomes, baselines)
 
 
 def _points(applied: Applied) -> plots.Points:

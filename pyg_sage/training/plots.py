@@ -1,9 +1,9 @@
 """Pictures of a run: learning curves, predicted against true labels, and the embeddings."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -23,6 +23,8 @@ from pyg_sage.training.tasks.labels import Labels
 _MAP_POINTS = 1500
 _MAX_CLASSES = 20  # Rarer classes are drawn as one.
 _FEW_VALUES = 25  # True numbers with no more values, such as ratings, are drawn as boxes.
+
+Baselines = Mapping[str, Mapping[str, Any]]  #: By name, and then "valid" has the scores to draw.
 
 
 class Points(NamedTuple):
@@ -69,7 +71,7 @@ def write_plots(
         outcomes = Outcomes(y[nodes], found, f"{part} nodes", names)
     shown = torch.from_numpy(sample(len(y)))
     points = Points(model.embed(data, nodes=shown).cpu(), y[shown], names)
-    return write_figures(report, folder, points, outcomes, title)
+    return write_figures(report, folder, points, outcomes, report.baselines, title)
 
 
 def sample(count: int, parts: int = 1) -> np.ndarray:
@@ -78,13 +80,18 @@ def sample(count: int, parts: int = 1) -> np.ndarray:
 
 
 def write_figures(
-    report: Report, folder: PathLike, points: Points, outcomes: Outcomes | None, title: str = ""
+    report: Report,
+    folder: PathLike,
+    points: Points,
+    outcomes: Outcomes | None,
+    baselines: Baselines,
+    title: str = "",
 ) -> list[Path]:
     """Draws what has been computed; returns the files."""
     # Class names are the users' text: "$x$" is no formula, and a missing glyph is no fault.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figures = {"curves.png": _curves(report)}
+        figures = {"curves.png": _curves(report, baselines)}
         if outcomes is not None and outcomes.names:
             figures["confusion.png"] = _confusion(outcomes)
         elif outcomes is not None:
@@ -111,27 +118,28 @@ def _shown_classes(y: Tensor, class_names: Sequence[str]) -> tuple[Tensor, list[
     return shown, names + ["(others)"] * crowded
 
 
-def _curves(report: Report) -> Figure:
+def _curves(report: Report, baselines: Baselines) -> Figure:
     figure = Figure((9, 4), layout="constrained")
     loss, score = figure.subplots(1, 2)
     for record in report.records:
         epochs = [point["epoch"] for point in record.history]
         for axes, key in (loss, "loss"), (score, "valid"):
-            axes.plot(epochs, [point[key] for point in record.history], linewidth=1.2)
+            values = [point[key] for point in record.history]
+            axes.plot(epochs, values, "-" if len(values) > 1 else ".", linewidth=1.2)
         kept = record.history[epochs.index(record.best_epoch)]
         score.plot(kept["epoch"], kept["valid"], "k.")
     styles = ("--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
-    for k, (name, parts) in enumerate(report.baselines.items()):
+    for k, (name, parts) in enumerate(baselines.items()):
         style = styles[k % len(styles)]
         score.axhline(float(np.mean(parts["valid"])), color="dimgrey", linestyle=style, label=name)
-    if report.baselines:
+    if baselines:
         figure.legend(loc="outside lower right", ncols=2, frameon=False)
     loss.set(xlabel="epoch", title="Training loss")
     score.set(xlabel="epoch", title=f"Validation {report.best.stopped_on} (dot: the epoch kept)")
     if report.metrics[0].percent:
         score.yaxis.set_major_formatter(PercentFormatter(1))
     for axes in loss, score:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
     return figure
 

@@ -45,7 +45,7 @@ def bare(graph):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    def draw(report, graph, held_out, folder):
+    def draw(report, held_out, baselines, graph, folder):
         (folder / "curves.png").write_bytes(b"picture")
 
     monkeypatch.setattr("pyg_sage.tables.pictures.draw", draw)

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 from pyg_sage import tables
-from tests.tables.reading import read_graph
+from tests.tables.reading import apply_schema, read_graph
 from tests.tables.shop import START, frame, shop
 
 
@@ -122,3 +122,89 @@ def test_links_are_learnt_beside_other_tables(timed, tmp_path, no_plots):
     assert (held.date.min() > items.date.quantile(0.75)) == timed
     found = tables.recommend(tmp_path / "m", graph=graph, only=[5], top=99, quiet=True)
     assert sorted(found.target) == sorted({*range(10)} - {items.productId[5]})
+
+
+def test_rows_to_predict_keep_their_times_however_they_are_named(model):
+    graph, held = shop(), model.held_out
+    rows = frame(graph, "target").iloc[[3, 100], :2]
+    expected = tables.predict(model, graph=graph, rows=rows)
+    latest = tables.predict(model, graph=graph, rows=rows[["customerId"]])
+    assert tables.predict(model, graph=graph, rows=held)[["id", "time"]].equals(held.iloc[:, :2])
+    del graph["target"]
+    for same in rows, expected:
+        pd.testing.assert_frame_equal(tables.predict(model, graph=graph, rows=same), expected)
+    pd.testing.assert_frame_equal(tables.predict(model, graph=graph, only=[3, 20]), latest)
+    graph["tables"]["orders"]["shift"] = "-1d"
+    with pytest.raises(tables.TableError, match="trained with shift = None"):
+        tables.predict(model, graph=graph)
+
+
+@pytest.mark.parametrize(
+    ("trained", "served", "expected"),
+    [
+        (
+            [f"{d}/01/2020" for d in range(1, 21)],
+            ["01/02/2020", "03/02/2020"],
+            [1580515200, 1580688000],
+        ),
+        (range(20), [1999, 2000], [1999, 2000]),
+    ],
+)
+def test_later_times_are_read_as_in_training(trained, served, expected):
+    edges = pd.DataFrame({"source": range(20), "target": range(1, 21)})
+    schema = read_graph(edges.assign(at=trained), time="at").schema
+    until = None if isinstance(served[0], str) else 2000
+    found = apply_schema(schema, edges.assign(on=served * 10), time="on", until=until)
+    assert found.data.edge_time.unique().tolist() == expected
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_rows_without_a_key_keep_their_numbers(saved, tmp_path):
+    graph = shop() | {"until": "2020-03-01", "skip_bad_rows": True}
+    orders = frame(graph, "orders").drop(columns="orderId")
+    orders.loc[::9, "date"] = None
+    orders.to_csv(tmp_path / "orders.csv", index=False)
+    del graph["tables"]["items"], graph["tables"]["orders"]["key"]
+    graph["tables"]["orders"]["file"] = tmp_path / "orders.csv" if saved else orders
+    kept = orders[orders.date <= "2020-03-01"]
+    rows = pd.DataFrame({"row": kept.index + 1, "y": kept.index / 7})[::-2]
+    graph["target"] = {"table": "orders", "file": rows, "key": "row", "label": "y"}
+    found = read_graph(graph=graph)
+    assert found.ids["orders"].to_pylist() == (kept.index + 1).tolist()
+    assert found.describe(found.examples)["id"].to_pylist() == rows.row.tolist()
+
+
+@pytest.mark.parametrize("holder", ["customers", "profiles", "accounts", "orders"])
+def test_the_label_is_left_out_of_other_tables_too(holder):
+    graph = shop()
+    specs, customers, orders = graph["tables"], frame(graph, "customers"), frame(graph, "orders")
+    likes = frame(graph, "target").likes[:40]
+    if holder == "customers":
+        customers["likes"] = likes
+    elif holder == "profiles":
+        profiles = customers.assign(likes=likes)[::-1]
+        specs[holder] = {"file": profiles, "links": {"customerId": "customers"}}
+    elif holder == "accounts":
+        customers["account"] = 139 - customers.customerId
+        specs[holder] = {"file": customers[["account"]].assign(likes=likes)[::-1], "key": "account"}
+        specs["customers"]["links"] = {"account": holder}
+    else:
+        orders["likes"] = np.random.default_rng(0).choice(["cheap", "dear"], len(orders))
+        graph["target"]["file"] = orders
+    found = read_graph(graph=graph)
+    assert "likes" not in [encoding.column for encoding in found.schema.features]
+    assert any(f"{holder}: left out column 'likes', which restates" in n for n in found.notes)
+    if holder == "orders":  # A second earlier, it is history.
+        graph["target"]["shift"] = "-1s"
+        assert "likes" in [encoding.column for encoding in read_graph(graph=graph).schema.features]
+
+
+def test_a_table_without_times_beside_one_with_them():
+    graph = shop()
+    del graph["tables"]["items"]["time"]
+    (count,) = read_graph(graph=graph).schema.encodings["items"]
+    early = frame(graph, "orders").date <= START + pd.Timedelta(days=60)
+    assert count.mean == pytest.approx(frame(graph, "items")["count"][early].mean())
+    graph["tables"]["items"]["key"] = "count"
+    frame(graph, "items")["count"] = range(300)
+    assert any('declare time = "orderId.date"' in note for note in read_graph(graph=graph).notes)

@@ -73,6 +73,13 @@ def test_a_random_split_keeps_both_ways_of_a_pair_together():
     assert (part.groupby([np.minimum(a, b), np.maximum(a, b)]).nunique() == 1).all()
 
 
+def test_a_given_split_must_keep_them_together():
+    parts = ["train", None, "train", "test"]
+    rows = pd.DataFrame({"a": [1, 1, 2, 3], "b": [2, 3, 3, 2], "y": list("xyxy"), "part": parts})
+    with pytest.raises(tables.TableError, match="row 3 and row 4 link the same nodes"):
+        read_graph(rows, label="y", split="part")
+
+
 def test_labels_on_edges_are_split_by_time_and_predicted(ratings):
     rows = ratings.assign(stars=ratings.stars.where(ratings.day < 340))
     model = tables.train(rows, label="stars", task="regression", time="day", epochs=30, quiet=True)
@@ -81,11 +88,12 @@ def test_labels_on_edges_are_split_by_time_and_predicted(ratings):
     found = tables.predict(model, rows, quiet=True)
     assert found.source.equals(rows.uid) and found.target.equals(rows.iid)
     assert (found.prediction - ratings.stars)[rows.stars.isna()].abs().mean() < 0.6
-    asked, late = rows[rows.day.isin([300, 310])], rows.day > 310
-    scrambled = rows.assign(iid=rows.iid.mask(late, 0), day=rows.day.mask(late, 999))
-    before, after = (tables.predict(model, edges, rows=asked) for edges in (rows, scrambled))
-    assert before.time.tolist() == asked.day.tolist()
-    pd.testing.assert_frame_equal(before, after)
+    assert found.time.equals(rows.day)
+    for day in 100, 310:  # In the period of training, and after it.
+        late = rows.day > day
+        scrambled = rows.assign(iid=rows.iid.mask(late, 0), day=rows.day.mask(late, 999))
+        after = tables.predict(model, scrambled, same_ids=True, quiet=True)
+        pd.testing.assert_frame_equal(found[~late], after[~late])
     with pytest.raises(tables.TableError, match="predicts 'stars', not links"):
         tables.recommend(model, rows)
 

@@ -64,6 +64,6 @@ def test_numbers_are_drawn_against_the_truth_and_baselines_on_the_curves(tmp_pat
     truth = torch.tensor([*range(19)] * 2 + [19, 20, 21])
     found = torch.tensor([*range(19)] * 2 + [19, 21, 20])
     outcomes = plots.Outcomes(truth, found, "nodes", [*map(str, range(22))])
-    plots.write_figures(report, tmp_path, plots.Points(torch.eye(3), Y[:3], NAMES), outcomes)
+    plots.write_figures(report, tmp_path, plots.Points(torch.eye(3), Y[:3], NAMES), outcomes, {})
     counts = torch.tensor([int(t.get_text()) for t in figures["confusion"].axes[0].texts])
     assert counts.view(20, 21).diagonal().sum() == (truth == found).sum() == counts.sum() - 2

@@ -25,14 +25,15 @@ def read_graph(opened: Opened, flags: Flags, seed: int, earlier: Schema | None) 
     """Reads a graph to train on, splits its labels, and fits a schema unless one is `earlier`."""
     declaration, linked = opened.declaration, link(opened)
     guessed = [role for role in ("source", "target", "id") if getattr(flags, role) is None]
-    schema, examples, label = Schema(declaration.without_files(), guessed), None, None
+    schema, examples = Schema(declaration.without_files(), guessed), None
     if declaration.target.label is not None:
-        schema.classes, examples, label = labelled_examples(linked, seed, earlier)
+        schema.classes, examples = labelled_examples(linked, seed, earlier)
         schema.declaration.target.task = "classification" if schema.classes else "regression"
     last = last_training_time(linked, examples)
+    _note_undated(linked)
     if earlier is None:
         names = [name for name in declaration.tables if name in linked.sources]
-        schema.encodings = {name: fit_table(linked, name, last, label) for name in names}
+        schema.encodings = {name: fit_table(linked, name, last, examples) for name in names}
     else:
         schema.encodings = earlier.encodings
     if declaration.text_model and not any(isinstance(e, Sentence) for e in schema.features):
@@ -42,6 +43,18 @@ def read_graph(opened: Opened, flags: Flags, seed: int, earlier: Schema | None) 
     if examples is not None and len(examples.nodes) == 1:
         attach_labels(graph, examples)
     return graph
+
+
+def _note_undated(linked: Linked) -> None:
+    """Such as an order's items, which would show an order before it is placed."""
+    for name, source in linked.sources.items():
+        spec = linked.declaration.tables.get(name)
+        for column, other in spec.links.items() if spec and linked.times(name) is None else ():
+            if time := linked.declaration.tables[other].time:
+                source.table.note(
+                    f"has no time, so its rows are seen even before those that {show(column)} "
+                    f'links to; to date them alike, declare time = "{column}.{time[0]}"'
+                )
 
 
 def apply_schema(opened: Opened, schema: Schema) -> TableGraph:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.declaring import shorthand
-from pyg_sage.tables.declaring.declaration import Declaration, TargetSpec
+from pyg_sage.tables.declaring.declaration import Declaration, FileSpec, TargetSpec
 from pyg_sage.tables.declaring.shorthand import Opened
 from pyg_sage.tables.declaring.toml import read_declaration
 from pyg_sage.tables.errors import OptionError, TableError, option, show, show_all
@@ -40,13 +40,25 @@ def for_serving(flags: Flags, schema: Schema) -> Opened:
     target = declaration.target
     if target.table not in (None, saved.subject):  # It declares another task.
         target = TargetSpec()
+    if not target.time and (flags.rows is not None or target.file is not None):
+        target = replace(target, time=saved.target.time)
+    target = replace(target, key=target.key or saved.target.key)
+    target.shift = target.shift or saved.target.shift
+    _inherit_time_type(target, saved.target)
     if flags.rows is not None:
         delimiter = flags.delimiter if len(saved.ends) == 2 else None  # Ids alone have none.
         target = replace(target, file=flags.rows, header=None)
         target.delimiter, target.encoding = delimiter, flags.encoding
     declaration.target = replace(target, table=saved.subject, label=label)
     declaration.check_tables()
-    return opened
+    return opened._replace(asking=True)
+
+
+def _inherit_time_type(spec: FileSpec, before: FileSpec) -> None:
+    """So that 03/04 is the same day as in training, whatever the column is called now."""
+    for column, old in zip(spec.time, before.time, strict=False):
+        if old in before.types:
+            spec.types.setdefault(column, before.types[old])
 
 
 def _from_toml(flags: Flags) -> Opened:
@@ -78,6 +90,7 @@ def _conform(declaration: Declaration, schema: Schema) -> None:
             flag = dict(zip(shorthand.SIDES, ("source_nodes", "target_nodes"), strict=True))
             how = option(flag.get(name, "nodes")) if name in (shorthand.NODES, *flag) else "file"
             raise TableError(f"column {show(columns[0])} needs the table {show(name)}; pass {how}")
+        _inherit_time_type(spec, before)
         renamed = spec.holds_edges and [*spec.links.values()] == [*before.links.values()]
         if spec.links == before.links:
             spec.links = before.links
@@ -85,6 +98,7 @@ def _conform(declaration: Declaration, schema: Schema) -> None:
             ("links", spec.links == before.links or renamed),
             ("key", spec.holds_edges == before.holds_edges),
             ("time", bool(spec.time) == bool(before.time)),
+            ("shift", spec.shift_seconds == before.shift_seconds),
             ("weight", (spec.weight is None) == (before.weight is None)),
             ("directed", spec.directed == before.directed),
         ]:
@@ -103,13 +117,14 @@ def _check_same_task(declaration: Declaration, earlier: Schema) -> None:
         raise TableError(f"the earlier model's task is {target.task}; so must this one's be")
     for name, spec in declaration.tables.items():
         before, used = saved.tables[name], {e.column for e in earlier.encodings.get(name, ())}
+        types = {column: kind for column, kind in spec.types.items() if column not in spec.time}
         for part, same in [
             (
                 "features",
                 spec.features in (None, before.features) or set(spec.features or ()) == used,
             ),
             ("skipped columns", used.isdisjoint(spec.skip)),
-            ("types", spec.types.items() <= before.types.items()),
+            ("types", types.items() <= before.types.items()),
         ]:
             if not same:
                 raise TableError(f"the earlier model fixes the {part} of {show(name)}")

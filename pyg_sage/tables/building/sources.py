@@ -11,6 +11,7 @@ from pyg_sage.tables import values
 from pyg_sage.tables.building.edges import check_weights
 from pyg_sage.tables.columns.dates import read_times
 from pyg_sage.tables.declaring.declaration import Declaration, FileSpec, TableSpec
+from pyg_sage.tables.declaring.shorthand import Opened
 from pyg_sage.tables.errors import OptionError, TableError, option, show
 from pyg_sage.tables.io.layout import Hints
 from pyg_sage.tables.io.reading import read_table
@@ -29,6 +30,16 @@ class Source:
     time: np.ndarray | None = None  #: int64, one a row.
     cut: bool = False  #: Whether rows were dropped for being too late.
 
+    def __post_init__(self) -> None:
+        self._lines = None if self.spec.key or self.spec.holds_edges else self.table.lines
+
+    def row_numbers(self) -> pa.Array:
+        """From 1, as they were before any row was dropped."""
+        lines = np.arange(1, len(self.table) + 1) if self.table.lines is None else self.table.lines
+        return pa.array(
+            lines if self._lines is None else self._lines.searchsorted(lines) + 1, pa.int64()
+        )
+
     def keep(self, rows: np.ndarray) -> None:
         self.table = self.table.take(rows)
         self.time = None if self.time is None else self.time[rows]
@@ -36,20 +47,19 @@ class Source:
             raise self.table.error("has no rows left; " + "; ".join(self.table.notes[-1:]))
 
 
-def read_sources(declaration: Declaration, tables: dict[str, Table]) -> dict[str, Source]:
-    """Every table that has a file, and the target's. Some may be among `tables` already."""
+def read_sources(opened: Opened) -> dict[str, Source]:
+    """Every table that has a file, and the target's."""
+    declaration, tables = opened.declaration, opened.tables
     specs = {name: spec for name, spec in declaration.tables.items() if spec.file is not None}
     if declaration.target.file is not None:
         specs[ROWS] = _as_table(declaration)
     sources = {}
     for name, spec in specs.items():
         table = tables.pop(name) if name in tables else _read(name, spec, declaration.skip_bad_rows)
-        if name == ROWS and "" in spec.links:
-            spec = replace(spec, links={table.names[0]: spec.links[""]})
-        if name == ROWS and spec.holds_edges and not spec.time:  # It may be dated as the edges are.
-            edges = declaration.tables[declaration.subject]
-            if all(map(table.find, edges.time)):
-                spec = replace(spec, time=edges.time, shift=edges.shift)
+        if name == ROWS and opened.asking:
+            spec = _as_asked(spec, table, declaration)
+        elif name == ROWS and spec.holds_edges and not spec.time:
+            spec = _dated(spec, table, declaration.tables[declaration.subject])
         sources[name] = source = Source(_respelt(spec, table), table)
         needed = source.spec.links if spec.holds_edges or name == ROWS else [source.spec.key]
         table.require_values([*filter(None, needed)])
@@ -61,9 +71,13 @@ def read_sources(declaration: Declaration, tables: dict[str, Table]) -> dict[str
     for source in sources.values():
         if source.spec.time:
             source.time = date_rows(source, sources, source.spec)
-    _check_one_scale(sources, declaration.until)
-    if declaration.until is not None:
-        _drop_late_rows(sources, declaration.until)
+    until = None if declaration.until is None else until_time(declaration)
+    _check_one_scale(sources, until)
+    for name, source in sources.items() if until is not None else ():
+        if name != ROWS and source.time is not None and (late := source.time > until).any():
+            source.table.note(f"dropped {late.sum():,} rows dated after {declaration.until}")
+            source.keep(~late)
+            source.cut = True
     return sources
 
 
@@ -77,10 +91,34 @@ def _as_table(declaration: Declaration) -> TableSpec:
     return TableSpec(**shared, links=subject.links if subject.holds_edges else links)
 
 
+def _dated(spec: TableSpec, table: Table, like: FileSpec) -> TableSpec:
+    """Dated by the columns of `like`, if the table has them."""
+    if like.time and all(table.find(c) or table.find(c.split(".")[0]) for c in like.time):
+        return replace(spec, time=like.time, shift=like.shift, types=like.time_types | spec.types)
+    return spec
+
+
+def _as_asked(spec: TableSpec, table: Table, declaration: Declaration) -> TableSpec:
+    """Rows to predict have the columns of training, or those of an output. Times are optional."""
+    if not all(map(table.find, spec.links)):
+        usual = ["source", "target"] if spec.holds_edges else ["id"]
+        usual = table.names[:1] if "" in spec.links and not table.find("id") else usual
+        if all(map(table.find, usual)):
+            spec = replace(spec, links=dict(zip(usual, spec.links.values(), strict=True)))
+    like = spec if spec.time or not spec.holds_edges else declaration.tables[declaration.subject]
+    spec = _dated(replace(spec, time=[], shift=None, types={}), table, like)
+    if not spec.time and declaration.timed and table.find("time"):
+        types = dict(zip(["time"], like.time_types.values(), strict=False))
+        return replace(spec, time=["time"], shift=like.shift, types=types)
+    if like.time and not spec.time:
+        table.note(f"has no column {show(like.time[0])}, so all is predicted at the latest time")
+    return spec
+
+
 def _read(name: str, spec: TableSpec, skip_bad_rows: bool) -> Table:
     hints = Hints(
         0,
-        [spec.key, *spec.links, *spec.time],
+        [spec.key, *spec.links, *spec.time, *(("id", "source") if name == ROWS else ())],
         spec.header,
         delimiter=spec.delimiter,
         encoding=spec.encoding,
@@ -96,6 +134,8 @@ def _respelt(spec: TableSpec, table: Table) -> TableSpec:
     if len(links) < len(spec.links):
         raise table.error("has one column for two of its links")
     key, weight = (None if c is None else table.require(c) for c in (spec.key, spec.weight))
+    if typed := [c for c in map(table.find, spec.types) if c and c in (key, *links)]:
+        raise table.error(f"column {show(typed[0])} holds ids, which take no type")
     return replace(spec, key=key, links=links, weight=weight)
 
 
@@ -125,43 +165,41 @@ def date_rows(source: Source, sources: dict[str, Source], spec: FileSpec) -> np.
             values.mask(_filled(column(name)[0]).is_null()), f"has no time in {show(name)}"
         )
     cells, kind = column(name)
+    dated = table
     if len(spec.time) > 1:
         day, hour = values.as_text(cells), _filled(column(spec.time[1])[0])
         cells = pc.coalesce(pc.binary_join_element_wise(day, hour, pa.scalar(" ", day.type)), day)
-    elif table.find(name):
-        return read_times(table, table.require(name), kind) + spec.shift_seconds
-    joined = Table(table.name, [name], [pa.chunked_array([cells])])
-    return read_times(joined, name, kind) + spec.shift_seconds
+    if len(spec.time) > 1 or not table.find(name):
+        dated = Table(
+            table.name, [name], [pa.chunked_array([cells])], table.delimiter, lines=table.lines
+        )
+    times, settled = read_times(dated, dated.require(name), kind)
+    if settled and table.find(name):  # It is saved, as a later table may not show it.
+        source.spec.types[name] = settled
+    return times + spec.shift_seconds
 
 
 def _filled(cells: pa.Array) -> pa.Array:
     return values.without(values.as_text(cells), values.MISSING)
 
 
-def parse_time(text: str) -> int:
-    """One time, as a cell of a column of times would be read."""
+def until_time(declaration: Declaration) -> int:
+    """As a cell of a column of times would be read. Among steps, 2000 is no year."""
+    text, specs = declaration.until, declaration.tables.values()
+    steps = any(spec.types.get(name) == "number" for spec in specs for name in spec.time)
     try:
         table = Table("until", ["time"], [pa.chunked_array([[text]], values.TEXT)])
-        return int(read_times(table, "time")[0])
+        return int(read_times(table, "time", "number" if steps else None)[0][0])
     except TableError:
         raise OptionError(f"until must be a time such as 2024-12-31, not {show(text)}") from None
 
 
-def _check_one_scale(sources: dict[str, Source], until: str | None) -> None:
+def _check_one_scale(sources: dict[str, Source], until: int | None) -> None:
     """Refuses steps such as 1, 2, 3 beside dates, which would all seem to come after them."""
     sizes = {s.table.name: abs(s.time).max() for s in sources.values() if s.time is not None}
-    sizes |= {} if until is None else {option("until"): abs(parse_time(until))}
+    sizes |= {} if until is None else {option("until"): abs(until)}
     if sizes and min(sizes.values()) < _MAX_STEP and max(sizes.values()) > 10 * _MAX_STEP:
         steps, dates = (pick(sizes, key=sizes.__getitem__) for pick in (min, max))
         raise TableError(
             f"{steps} counts time in steps, but {dates} in dates; use one kind for all"
         )
-
-
-def _drop_late_rows(sources: dict[str, Source], until: str) -> None:
-    last = parse_time(until)
-    for name, source in sources.items():
-        if name != ROWS and source.time is not None and (late := source.time > last).any():
-            source.table.note(f"dropped {late.sum():,} rows dated after {until}")
-            source.keep(~late)
-            source.cut = True

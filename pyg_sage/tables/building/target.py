@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from pyg_sage.datasets.splits import time_parts
+from pyg_sage.graph.pair_keys import pack
 from pyg_sage.tables.building.examples import Examples, labelled, read_parts, split
 from pyg_sage.tables.building.labels import read_labels
 from pyg_sage.tables.building.linking import Linked
 from pyg_sage.tables.building.schema import Schema
 from pyg_sage.tables.building.sources import ROWS, Source, date_rows
-from pyg_sage.tables.columns.features import Label
-from pyg_sage.tables.errors import option, show
+from pyg_sage.tables.columns.types import parse_type
+from pyg_sage.tables.errors import option, show, show_all
 
 LINK_SPLIT = (0.8, 0.1, 0.1)  #: Of links with times, or among several tables.
 
@@ -57,14 +58,19 @@ def _stamp(source: Source) -> pa.Array | None:
 
 def labelled_examples(
     linked: Linked, seed: int, earlier: Schema | None
-) -> tuple[list[str], Examples, Label | None]:
-    """The classes if there are any, the examples, and the label if it is a table's own column."""
+) -> tuple[list[str], Examples]:
+    """The classes if there are any, and the examples."""
     declaration, examples = linked.declaration, _rows(linked)
     target, on_edges = declaration.target, len(examples.nodes) == 2
     source = linked.sources.get(ROWS) or linked.sources[declaration.subject]
     table, label = source.table, source.table.require(target.label or "")
     _check_role(source, label, "label")
-    task = target.task or _TASK_OF_TYPE.get(source.spec.types.get(label, ""))
+    task = target.task
+    types = {table.require(column): kind for column, kind in source.spec.types.items()}
+    if (kind := types.get(label)) is not None:
+        if (implied := _TASK_OF_TYPE.get(parse_type(label, kind)[0])) is None:
+            raise table.error(f"the label's type must be one of {show_all(_TASK_OF_TYPE)}")
+        task = task or implied
     if earlier is not None:
         task = "classification" if earlier.classes else "regression"
     classes, y = read_labels(table, label, task, on_edges, earlier.classes if earlier else None)
@@ -83,15 +89,17 @@ def labelled_examples(
         examples.y, examples.part = y, split(y, given, examples.time, pairs, seed)
     except ValueError as error:
         raise table.error(str(error)) from None
+    if pairs is not None and given is not None and examples.time is None:
+        _check_apart(source, pack(*pairs, undirected=True), examples.part)
     if (unused := labelled(y) & (examples.part < 0)).any():
         table.note(f"{unused.sum():,} labels are in no part of the split, and are not used")
     if examples.time is None and declaration.timed and not on_edges:
         table.note(
             "the labels have no time, so each is learnt from the whole graph; to see only their "
-            f"past, date them with {option('node_time')} or the target's time"
+            f"past, date them with {option('node_time')}"
         )
         examples.time = np.full(len(y), linked.latest())
-    return classes, examples, None if ROWS in linked.sources else Label(label, y)
+    return classes, examples
 
 
 def _check_role(source: Source, column: str, role: str) -> None:
@@ -112,10 +120,21 @@ def _check_once(source: Source, nodes: np.ndarray) -> None:
         raise source.table.error(f"{one} and {two} label the same node; give each row a time")
 
 
+def _check_apart(source: Source, pairs: np.ndarray, part: np.ndarray) -> None:
+    rows = np.flatnonzero(part >= 0)
+    rows = rows[pairs[rows].argsort(kind="stable")]
+    if (clash := (np.diff(pairs[rows]) == 0) & (np.diff(part[rows]) != 0)).any():
+        one, two = map(source.table.where, rows[clash.argmax() :][:2])
+        raise source.table.error(
+            f"{one} and {two} link the same nodes in two parts of the split, so one would give "
+            "the other away; keep them in one part, or give the rows times"
+        )
+
+
 def last_training_time(linked: Linked, examples: Examples | None) -> int | None:
     """No statistic of a feature may come from a row that is dated later. None without times."""
     if examples is None:
-        time = linked.sources[linked.declaration.subject].time
+        time = linked.times(linked.declaration.subject)
         if time is None:
             return None
         valid, test = time_parts(time, [math.ceil(part * len(time)) for part in LINK_SPLIT[1:]])

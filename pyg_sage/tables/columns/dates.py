@@ -27,14 +27,19 @@ def look_like_dates(text: pa.Array) -> bool:
     return bool(len(text) and (dates & ~values.matches(text, _VERSION)).mean() > 0.9)
 
 
-def read_times(table: Table, name: str, declared: str | None = None) -> np.ndarray:
+def read_times(
+    table: Table, name: str, declared: str | None = None
+) -> tuple[np.ndarray, str | None]:
     """Each row's time as int64 seconds. Steps that are no dates, such as 1, 2, 3, stay as they are.
 
     `declared` is the column's type, if the user gave one: `date:FORMAT` settles how it is read.
+    The second result is such a type, if these cells settled what others might leave open.
     """
     kind, format = parse_type(name, declared or "date")
     column = table.column(name)
     with table.blame(name):
+        if kind not in ("date", "number"):
+            raise ColumnError(f"holds the times, so its type is date or number, not {kind}")
         seconds, used = read_dates(column, name, "s" if kind == "number" else format)
         if (missing := np.isnan(seconds)).any():
             raise ColumnError("has no time", int(missing.argmax()))
@@ -47,7 +52,8 @@ def read_times(table: Table, name: str, declared: str | None = None) -> np.ndarr
     if declared in (None, "date") and (steps or used == "year"):
         meaning = "steps, not dates" if steps else "years"
         table.note(f"took the numbers in column {show(name)} for {meaning}")
-    return np.floor(seconds + 1e-6).astype(np.int64)  # Float64 may put nanoseconds just short.
+    times = np.floor(seconds + 1e-6).astype(np.int64)  # Float64 may put nanoseconds just short.
+    return times, "number" if steps else f"date:{used}" if used in ("dmy", "mdy") else None
 
 
 def read_dates(column: pa.Array, name: str, format: str | None) -> tuple[np.ndarray, str | None]:

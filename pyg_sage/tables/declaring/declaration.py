@@ -28,6 +28,10 @@ class FileSpec:
     types: dict[str, str] = field(default_factory=dict)
 
     @property
+    def time_types(self) -> dict[str, str]:
+        return {column: self.types[column] for column in self.time if column in self.types}
+
+    @property
     def shift_seconds(self) -> int:
         if (found := _SHIFT.fullmatch(self.shift or "0")) is None:
             raise TableError(f'shift must be such as "-1d", "6h" or "30s", not {show(self.shift)}')
@@ -209,6 +213,8 @@ def _parse(kind: type[Spec], given: Any, where: str) -> Spec:
             plain: Any = next(iter(get_args(types[name] | None)))  # type: ignore[operator]
             wanted = _WORDS[get_origin(plain) or plain]
             raise TableError(f"{name} in {where} must be {wanted}, not {show(value)}")
+        elif name == "types":  # Reading adds to them.
+            given[name] = dict(value)
     return kind(**given)
 
 

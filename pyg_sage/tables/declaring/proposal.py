@@ -16,7 +16,7 @@ from pyg_sage.tables.declaring.guesses import USUAL_ENDS, choose_ends, is_id_nam
 from pyg_sage.tables.declaring.sides import has_two_sides, shared_id
 from pyg_sage.tables.declaring.toml import as_toml
 from pyg_sage.tables.errors import ColumnError, OptionError, TableError, show
-from pyg_sage.tables.io.layout import Hints
+from pyg_sage.tables.io.layout import Hints, names_ids
 from pyg_sage.tables.io.reading import read_table
 from pyg_sage.tables.io.table import Table
 
@@ -132,6 +132,10 @@ def _add_implied_links(table: Table, spec: TableSpec, specs: dict[str, TableSpec
         return ['Which columns are links? Name them, as in links = { a = "nodes", b = "nodes" }']
     if not set(spec.links) <= set(ends):
         return []
+    if not _may_be_ends(table, spec, ends):
+        spec.links = spec.links or {c: _implied_name(c, specs) for c in ends if is_id_name(c)}
+        specs |= {other: TableSpec() for other in spec.links.values() if other not in specs}
+        return []
     doubts = []
     try:
         two_sided = shared_id(table, ends) is None or has_two_sides(table, ends, listed=False)
@@ -147,6 +151,14 @@ def _add_implied_links(table: Table, spec: TableSpec, specs: dict[str, TableSpec
         specs.setdefault(other, TableSpec())
     spec.links = links
     return doubts
+
+
+def _may_be_ends(table: Table, spec: TableSpec, ends: tuple[str, str]) -> bool:
+    """Beside a column of ids, another is an end only by its name; dates never are."""
+    others = [end for end in ends if end not in spec.links and not is_id_name(end)]
+    if len(others) == 1 and not (names_ids(others, 1) or _END_WORDS & {*words(others[0])}):
+        return len(table.names) == 2 and guess_type(table, others[0]).type == "category"
+    return all(guess_type(table, end).type != "date" for end in others)
 
 
 def _implied_name(column: str, specs: dict[str, TableSpec]) -> str:

@@ -21,6 +21,7 @@ class Opened(NamedTuple):
 
     declaration: Declaration
     tables: dict[str, Table]
+    asking: bool = False  #: Whether the target's file holds rows to predict, and not labels.
 
 
 def declare(flags: Flags) -> Opened:
@@ -101,7 +102,6 @@ def redeclare(flags: Flags, saved: Declaration, guessed: list[str], used: list[s
         before = saved.tables[name]
         specs[name].time = [renamed] if renamed and before.time else before.time
         specs[name].shift = before.shift
-        specs[name].types = {c: kind for c, kind in before.types.items() if c in specs[name].time}
     return Opened(Declaration(specs, TargetSpec(table=saved.subject)), {**nodes, EDGES: edges})
 
 
@@ -121,6 +121,8 @@ def _read(
         for name, file in _node_files(flags).items()
         if file is not None
     }
+    if flags.node_header is not None and not nodes:
+        raise OptionError(f"{option('node_header')} needs a node table")
     wanted = [flags.source, flags.target, flags.weight, flags.time, *(flags.edge_features or ())]
     wanted += [*edge_columns, None if nodes else flags.label]
     hints = shared._replace(num_ids=2, wanted=wanted, header=flags.header)

@@ -11,7 +11,7 @@ from pyg_sage.tables.io.reading import read_table
 
 def times(column, declared=None):
     table = read_table(pd.DataFrame({"id": range(len(column)), "t": column}), Hints(1))
-    return read_times(table, "t", declared).tolist()
+    return read_times(table, "t", declared)[0].tolist()
 
 
 def seconds(*parts):

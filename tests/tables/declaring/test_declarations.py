@@ -55,6 +55,19 @@ def test_a_proposal_keeps_two_kinds_of_id_apart(save):
     assert len(set(found["friends"]["links"].values())) == 1
 
 
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize(
+    ("columns", "time"),
+    [(["date", "total"], "date"), (["date"], "date"), (["paid_by", "total"], None)],
+)
+def test_a_proposal_links_no_dates_or_features(columns, time, listed, tmp_path):
+    graph, files = shop(), [tmp_path / "visits.csv", tmp_path / "customers.csv"]
+    frame(graph, "orders")[["customerId", *columns]].to_csv(files[0], index=False)
+    frame(graph, "customers").to_csv(files[1], index=False)
+    found = tomllib.loads(tables.inspect(files[: 1 + listed]))["tables"]["visits"]
+    assert (list(found["links"]), found.get("time")) == (["customerId"], time)
+
+
 @pytest.mark.parametrize(
     ("section", "change", "message"),
     [
@@ -68,6 +81,10 @@ def test_a_proposal_keeps_two_kinds_of_id_apart(save):
         ("orders", {"skip": ["absent"]}, "has no column 'absent'"),
         ("orders", {"features": ["date"]}, "not a feature"),
         ("products", {"time": "productId"}, "products counts time in steps, but .* in dates"),
+        ("orders", {"types": {"date": "category"}}, "its type is date or number"),
+        ("orders", {"types": {"customerId": "number"}}, "holds ids, which take no type"),
+        ("target", {"types": {"absent": "date"}}, "has no column 'absent'"),
+        ("target", {"types": {"likes": "text"}}, "the label's type must be"),
         ("products", {"shift": "1d"}, "has a shift, but no time"),
         ("items", {"directed": True}, "cannot be directed"),
         ("target", {"table": None}, "needs a table"),
@@ -91,6 +108,7 @@ def test_a_wrong_declaration_gets_a_reason(section, change, message):
         ({"graph": Path(__file__)}, "test_declarations.py: .* line 1"),
         ({"graph": {}, "label": "y"}, "drop label"),
         ({"until": "2020-01-01"}, "until needs time"),
+        ({"node_header": True}, "node_header needs a node table"),
         ({"split": "w"}, "split needs label"),
         ({"time": "when"}, "has no column 'when'"),
         ({"types": {"w": "number"}}, "is not in edge_features"),
