@@ -150,8 +150,8 @@ def reduced(x: Tensor, labels: Labels | None = None) -> Tensor:
     projection, step = axes.float(), len(sample)
     if labels:
         train = capped(labels.train, len(sample))
-        rows, y = matrix(train), labels.target.encode(labels.y[train])
-        y = ((y - y.nanmean(0)).nan_to_num()).numpy()
+        rows, encoded = matrix(train), labels.target.encode(labels.y[train])
+        y = (encoded - encoded.nanmean(0)).nan_to_num().numpy()
         telling = ((rows.T @ y) ** 2).sum(1) / ((rows * rows).sum(0) + 1e-30)
         picks = torch.zeros(x.size(1), _MAX_COLUMNS - count)
         picks[np.argsort(-telling)[: picks.size(1)], torch.arange(picks.size(1))] = 1

@@ -192,7 +192,7 @@ class Loop:
             return False
         self._settle_average()
         answer = self.world.on_main(lambda: callback(epoch))
-        return (answer.item() if getattr(answer, "ndim", None) == 0 else answer) is True
+        return isinstance(answer, bool | np.bool_ | Tensor) and bool(answer)
 
     def _settle_average(self) -> None:
         """Gives the scored network its batch statistics and up-to-date id embeddings."""

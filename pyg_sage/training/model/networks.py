@@ -30,10 +30,10 @@ def layer_options(s: Settings) -> dict[str, Any]:
     """What `SAGENet` and `HeteroSAGENet` both take from the settings."""
     names = "norm", "act", "q_act"
     options = {name: None if getattr(s, name) == "none" else getattr(s, name) for name in names}
-    names = "dropout", "head", "residual", "last_act", "aggr", "normalize"
+    plain = "dropout", "head", "residual", "last_act", "aggr", "normalize"
     options |= {"project": s.project, "bias": s.project}
     options["root_scale"] = 1.0 if s.project else s.root_scale
-    return options | {name: getattr(s, name) for name in names}
+    return options | {name: getattr(s, name) for name in plain}
 
 
 def scale_roots(net: torch.nn.Module, factor: float) -> None:
@@ -56,7 +56,7 @@ def new_network(s: Settings, width: int | None, outputs: int | None) -> SAGENet:
     return net
 
 
-def headless(net: torch.nn.Module) -> torch.nn.Module:
+def headless(net: Any) -> Any:
     """A view of one of our networks that stops before its head. It shares all the weights."""
     view = copy.copy(net)
     vars(view)["head"] = None  # Found before the submodule is, and not shared.

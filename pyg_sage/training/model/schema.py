@@ -70,7 +70,7 @@ class Schema:
     def stored(cls, values: dict[str, Any]) -> "Schema":
         """From JSON, which has lists for tuples."""
         target = values["target"]
-        parts = {
+        parts: dict[str, Any] = {
             "nodes": {kind: NodeSchema(**own) for kind, own in values["nodes"].items()},
             "edges": tuple(EdgeSchema(**e | {"kind": tuple(e["kind"])}) for e in values["edges"]),
             "target": target if isinstance(target, str) else tuple(target),

@@ -37,8 +37,8 @@ class Shape:
     def stored(cls, values: dict[str, Any]) -> "Shape":
         """From JSON, which has lists for tuples."""
         values = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
-        schema = values.get("schema") and Schema.stored(values["schema"])
-        return cls(**values | {"schema": schema})
+        values["schema"] = values.get("schema") and Schema.stored(values["schema"])
+        return cls(**values)
 
     @property
     def target(self) -> Target | None:

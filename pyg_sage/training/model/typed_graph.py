@@ -213,10 +213,10 @@ class TypedGraph:
             found += [(edge, "edge_attr", e.width, _width(edges.attr))]
             found += [(edge, "time", e.timed, edges.time is not None)]
             found += [(edge, "edge_weight", e.weighted, e.weighted and edges.weight is not None)]
-        for kind, name, had, has in found:
-            if had != has:
+        for kind, name, wanted, given in found:
+            if wanted != given:
                 raise ValueError(
-                    f"for {kind!r}, the model takes {had:d} columns of {name}, not {has:d}"
+                    f"for {kind!r}, the model takes {wanted:d} columns of {name}, not {given:d}"
                 )
         if bool(self.dated) != schema.dated:
             raise ValueError(f"the model takes times as {'dates' if schema.dated else 'numbers'}")

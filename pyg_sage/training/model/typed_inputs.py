@@ -65,14 +65,14 @@ class TypedInputs:
 
     def _features(self, kind: NodeType, ids: Tensor | None) -> Tensor:
         nodes = self.graph.nodes[kind]
-        parts = [nodes.x] * (nodes.x is not None) + self.state[kind]
+        parts = self.state[kind] if nodes.x is None else [nodes.x, *self.state[kind]]
         count = nodes.count if ids is None else len(ids)
         if not parts or count == 0:
-            return torch.empty(count, sum(part.size(1) for part in parts))  # type: ignore[union-attr]
+            return torch.empty(count, sum(part.size(1) for part in parts))
         parts = [part if ids is None else select(part, ids, Level("node")) for part in parts]
         if nodes.x is not None:
             parts[0] = self._scaled(parts[0], self.schema.nodes[kind].scaling, kind)
-        return features.joined(parts)  # type: ignore[arg-type]
+        return features.joined(parts)
 
     def _scaled(self, x: Any, how: str, kind: NodeType | EdgeType) -> Tensor:
         return scaling.scaled(x, how, self.moments.of(kind)) if len(x) else x
