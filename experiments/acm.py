@@ -2,7 +2,7 @@
 
 from itertools import product
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -24,7 +24,7 @@ from pyg_sage.training.metrics import percent
 
 ADVICE = "Copy the folder data/acm of https://github.com/liun-online/HeCo there."
 EDGES = {"author": "pa.txt", "subject": "ps.txt"}
-SEARCH = {
+SEARCH: dict[str, tuple[Any, ...]] = {
     "others": ("means", "ids"),
     "layers": (2, 3),
     "input_dropout": (0.0, 0.6),

@@ -30,7 +30,7 @@ from pyg_sage.training.problems.link_splits import from_pyg
 from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution
 
-Graphs = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
+Graphs: TypeAlias = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
 Linked: TypeAlias = Data | HeteroData | LinkData | Sequence[Data | HeteroData]
 
 _DEFAULT_EXECUTION = Execution()

@@ -20,6 +20,7 @@ _ARCHITECTURE = (
     *("reverse_edges", "self_loops", "diffusion", "degree_norm", "message_passing"),
     *("scaling", "positions", "label_inputs", "id_embeddings", "feature_scale", "use_features"),
 )
+_INPUT_DROPOUTS = ("input_dropout", "id_dropout", "state_dropout")
 _FREE = ("dropout",)
 _FINE_TUNING_RATE = 0.3  # Of the learning rate that the model was trained with.
 
@@ -69,8 +70,7 @@ class Start:
     ) -> Settings:
         """Today's graph sets how long to train, and the old model the rest."""
         like = min(usual, key=lambda s: sum(getattr(s, n) != getattr(old, n) for n in vars(old)))
-        kept = (*_ARCHITECTURE, "fanouts", "edge_weight", "input_dropout", "id_dropout")
-        kept += ("state_dropout",)
+        kept = (*_ARCHITECTURE, "fanouts", "edge_weight", *_INPUT_DROPOUTS)
         settings = replace(like, **{name: getattr(old, name) for name in kept})
         if self.init is not None and self.init.decoder is not None and "loss" not in foreign:
             lengths = "epochs", "eval_every", "patience", "batch_size", "max_steps", "averaging"
