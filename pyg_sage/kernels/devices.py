@@ -10,9 +10,32 @@ from subprocess import CalledProcessError
 
 import torch
 
+from pyg_sage.kernels import switched_on
+from pyg_sage.kernels.check import Group, compare
+
+_SWITCHED_ON = switched_on("PYG_SAGE_TRITON")
+
 
 @cache
-def runs_triton(device: torch.device) -> bool:
+def runs_triton(device: torch.device, group: Group) -> bool:
+    """Whether these Triton kernels serve on this device. The first call tries them out."""
+    if not (_SWITCHED_ON and _can_start(device)):
+        return False
+    try:
+        compare(group, device)
+    except Exception as error:  # Triton, its compilers and the driver share no narrower class.
+        instead = "the CPU samples" if group == "sampling" else "torch operations take their place"
+        warnings.warn(
+            f"The Triton kernels for {group} failed their check on {device}, so {instead}. "
+            f"PYG_SAGE_TRITON=0 turns all of them off. {type(error).__name__}: {error}",
+            stacklevel=2,
+        )
+        return False
+    return True
+
+
+@cache
+def _can_start(device: torch.device) -> bool:
     """Whether Triton can compile for this device. Warns if it is installed but cannot start."""
     if device.type != "cuda" or find_spec("triton") is None:
         return False

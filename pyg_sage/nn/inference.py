@@ -200,8 +200,9 @@ class Pass:
 
     def run(self, sources: list[Tensor], x: Tensor, placement: Placement) -> Tensor:
         """The new rows of `x`, given the sources' rows for each inflow."""
-        rows, edges = self._chunk_limits(sources, x, placement.chunk_size)
-        sent = [self._send(*pair, rows) for pair in zip(self.inflows, sources, strict=True)]
+        near = self._sources_home(sources)
+        rows, edges = self._chunk_limits(sources, x, placement.chunk_size, near)
+        sent = [self._send(*pair, rows, near) for pair in zip(self.inflows, sources, strict=True)]
         ptrs = [inflow.ptr for inflow in self.inflows] or [torch.zeros(x.size(0) + 1).long()]
         partition = placement.partition
         span = partition.rows(x.size(0)) if partition else slice(0, x.size(0))
@@ -215,7 +216,16 @@ class Pass:
             partition.exchange(out)
         return out
 
-    def _chunk_limits(self, sources: list[Tensor], x: Tensor, size: int | None) -> tuple[int, int]:
+    def _sources_home(self, sources: list[Tensor]) -> torch.device:
+        """The model's GPU if they fit there, since each chunk would copy many of their rows."""
+        if self.device.type != "cuda":
+            return self.keep
+        size = sum(t.size(0) * max(t.size(1), self.width) for t in sources) * self.dtype.itemsize
+        return self.device if 2 * size <= free_bytes(self.device) else self.keep
+
+    def _chunk_limits(
+        self, sources: list[Tensor], x: Tensor, size: int | None, near: torch.device
+    ) -> tuple[int, int]:
         """The most rows and edges of a chunk."""
         inflows, on_cpu = self.inflows, self.device.type == "cpu"
         if any(inflow.fused is None and pads(inflow.conv.aggr_module) for inflow in inflows):
@@ -223,8 +233,9 @@ class Pass:
             return x.size(0), sum(inflow.whole.graph.num_edges for inflow in inflows)
         budget = _CPU_CHUNK_VALUES if on_cpu else _DEVICE_CHUNK_VALUES
         if self.device.type == "cuda":
-            kept = sum(t.size(0) for t in (x, *sources)) * self.width * (self.keep.type == "cuda")
-            room = free_bytes(self.device) - kept * self.dtype.itemsize
+            kept = x.size(0) * (self.keep.type == "cuda")
+            kept += sum(t.size(0) for t in sources) * (near.type == "cuda")
+            room = free_bytes(self.device) - kept * self.width * self.dtype.itemsize
             budget = max(1 << 16, min(budget, room // _BYTES_A_CHUNK_VALUE))
         width = max([self.width] + [t.size(1) for t in (x, *sources) if t.layout == torch.strided])
         values = budget // max(1, len(inflows))  # Each inflow has columns of its own.
@@ -234,12 +245,12 @@ class Pass:
             return rows, budget // 64 if on_cpu else 2 * budget // max(width, 32)
         return rows, budget * 8
 
-    def _send(self, inflow: Inflow, x: Tensor, max_rows: int) -> Tensor:
+    def _send(self, inflow: Inflow, x: Tensor, max_rows: int, home: torch.device) -> Tensor:
         if inflow.fused is None:
-            return x.to_dense().to(self.keep, self.dtype)
+            return x.to_dense().to(home, self.dtype)
         if inflow.fused.aggregates_first:
-            return x.to_dense().to(self.keep, self.dtype).contiguous()
-        sent = empty(x.size(0), self.width, dtype=self.dtype, device=self.keep)
+            return x.to_dense().to(home, self.dtype).contiguous()
+        sent = empty(x.size(0), self.width, dtype=self.dtype, device=home)
         for start in range(0, x.size(0), max_rows):
             rows = slice(start, min(start + max_rows, x.size(0)))
             sent[rows] = inflow.fused.send(self._input(x, rows))

@@ -86,7 +86,7 @@ class HopSampler:
             and settings.subgraph_type == SubgraphType.directional
             and largest <= MAX_GPU_FANOUT
             and any(graph.num_edges for graph in self.graphs.values())
-            and runs_triton(self.data_device)
+            and runs_triton(self.data_device, "sampling")
         )
         self.backend = Backend.load(gpu)
         #: Where seeds go in and samples come out.

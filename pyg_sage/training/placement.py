@@ -13,23 +13,43 @@ from torch_geometric.data import Data
 from pyg_sage.graph import CompressedData, sparse
 from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.nn import SAGENet
+from pyg_sage.nn.encoder import Encoder
+from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
 
 T = TypeVar("T")
 
-_USABLE = 0.7  # The fraction of a GPU's free memory that the graph may take; the rest is for steps.
-_DENSE = (
-    1 / 32
-)  # The fraction that sparse features may take as dense ones, which a step copies often.
-_LINK_BYTES = 72  # For each edge: the link loader's pairs, and its sorts at their peak.
+# Fractions of a GPU's free memory:
+_USABLE = 0.7  # For all that is counted here. The rest is for sampled batches.
+_USABLE_IN_INFERENCE = 0.8  # Its chunks shrink to what is left.
+_DENSE = 1 / 32  # For sparse features as dense ones, which a step copies often.
+
+_LINK_BYTES = 80  # For each edge: the link loader's pairs, and its sorts at their peak.
+_STEP_EDGE_BYTES = 48  # For each edge of a step: its ends, its id, and its place in the transpose.
+_TABLE_COPIES = 5  # Itself, Adam's two moments, and the best epoch's while that is replaced.
+_LAYER_MATRICES = 6  # That a layer keeps for the backward pass, with a norm and dropout.
 
 
-def _bytes_needed(data: CompressedData, net: SAGENet, links: bool, dense: bool) -> int:
-    """The graph, its features, and the three node matrices that inference holds at once."""
-    width = net.hidden_channels if links else max(net.hidden_channels, 2 * net.out_channels)
+def training_bytes(
+    data: CompressedData, settings: Settings, encoder: Encoder | None, links: bool
+) -> int:
+    """What training holds on a GPU beside the graph, and has not put there yet."""
+    matrix, total = 4 * data.num_nodes * settings.hidden, _LINK_BYTES * data.num_edges * links
+    if encoder is not None:
+        total += 2 * matrix  # Inference encodes every node in chunks, and joins those.
+        if encoder.table is not None and encoder.table.is_cpu:
+            total += (_TABLE_COPIES + bool(settings.averaging)) * encoder.table.nbytes
+    if set(settings.fanouts) == {-1}:  # A step takes the whole graph, or soon reaches it.
+        activations = _LAYER_MATRICES * len(settings.fanouts) * matrix
+        total += activations + _STEP_EDGE_BYTES * data.num_edges
+    return total
+
+
+def _graph_bytes(data: CompressedData, net: SAGENet, dense: bool) -> int:
+    """The edges, the features, the sampler's tables and the network's output."""
     features = _dense_bytes(data.x) if dense else sum(part.nbytes for part in sparse.parts(data.x))
-    per_edge = 12 * (1 + ("edge_weight" in data)) + _LINK_BYTES * links
-    return features + data.num_nodes * (3 * 4 * width + 24) + data.num_edges * per_edge
+    per_edge = 4 + 8 * ("edge_weight" in data)
+    return features + data.num_nodes * (24 + 4 * net.out_channels) + data.num_edges * per_edge
 
 
 def _dense_bytes(x: Tensor) -> int:
@@ -37,9 +57,12 @@ def _dense_bytes(x: Tensor) -> int:
 
 
 def place(
-    data: CompressedData, net: SAGENet, device: torch.device, links: bool = False
+    data: CompressedData, net: SAGENet, device: torch.device, reserved: int = 0
 ) -> tuple[CompressedData, str]:
-    """Moves the graph to a CUDA `device` if it fits, or else to the host; says which."""
+    """Moves the graph to a CUDA `device` if it fits beside `reserved` bytes, or else to the host.
+
+    Also returns a line that says which.
+    """
     out, home, note = copy.copy(data), torch.device("cpu"), ""
     dense = device.type != "cpu"
     if device.type == "cuda":
@@ -47,7 +70,7 @@ def place(
         if data.x.device == device:
             free += sum(part.nbytes for part in (*sparse.parts(data.x), data.adjacency.src))
         dense = _dense_bytes(data.x) <= _DENSE * free
-        needed = _bytes_needed(data, net, links, dense)
+        needed = _graph_bytes(data, net, dense) + reserved
         sizes = f"{needed / 2**30:.1f} GiB needed, {free / 2**30:.1f} GiB free"
         if needed <= _USABLE * free:
             home, note = device, f"The graph and its features are on {device} ({sizes})."
@@ -124,7 +147,15 @@ def _upload(tensor: Tensor, device: torch.device) -> Tensor:
 def inference(
     net: SAGENet, data: CompressedData, embeddings: bool = False, world: World | None = None
 ) -> Tensor:
-    """Exact inference with the graph's weights, shared out among the world's processes."""
+    """Exact inference with the graph's weights, shared out among the world's processes.
+
+    The layers' outputs go to the host if they do not fit beside the graph.
+    """
     if world is None:
         data = place(data, net, next(net.parameters()).device)[0]
-    return net.inference(data, data.get("edge_weight"), embeddings=embeddings, partition=world)
+    home = keep = data.x.device
+    needed = 3 * 4 * data.num_nodes * net.hidden_channels  # A layer's input, messages and output.
+    if home.type == "cuda" and needed > _USABLE_IN_INFERENCE * free_bytes(home):
+        keep = torch.device("cpu")
+    weight = data.get("edge_weight")
+    return net.inference(data, weight, embeddings=embeddings, device=keep, partition=world).to(home)

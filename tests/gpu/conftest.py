@@ -1,10 +1,12 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from pyg_sage.nn._fused import autograd
 from pyg_sage.sampling import sampler
+from tests.gpu.simulation import simulate
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +25,15 @@ def device(request, monkeypatch):
         if os.environ.get("TRITON_INTERPRET") != "1":
             pytest.skip("needs TRITON_INTERPRET=1")
         for module in autograd, sampler:
-            monkeypatch.setattr(module, "runs_triton", lambda device: True)
+            monkeypatch.setattr(module, "runs_triton", lambda *_: True)
     return request.param
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
+def card(request, monkeypatch):
+    """Makes "cuda" a simulated card, and then the real one."""
+    with simulate(monkeypatch) if request.param == "simulated" else nullcontext():
+        yield request.param
 
 
 @pytest.fixture

@@ -107,7 +107,7 @@ def test_a_triton_that_cannot_build_its_driver_is_passed_over(monkeypatch):
     monkeypatch.setenv("CC", "gcc")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(triton.runtime, "driver", driver := Mock())
-    assert devices.runs_triton.__wrapped__(CARD)
+    assert devices._can_start.__wrapped__(CARD)
     driver.active.get_current_target.side_effect = CalledProcessError(1, "gcc")
     with pytest.warns(UserWarning, match="python3-dev"):
-        assert not devices.runs_triton.__wrapped__(CARD)
+        assert not devices._can_start.__wrapped__(CARD)

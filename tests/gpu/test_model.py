@@ -83,7 +83,7 @@ def test_a_step_in_bf16(device, options):
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", OPTIONS)
 def test_a_step_without_triton(options, monkeypatch):
-    monkeypatch.setattr(autograd, "runs_triton", lambda device: False)
+    monkeypatch.setattr(autograd, "runs_triton", lambda *_: False)
     check_step("cuda", options)
     if "aggr" not in options and "act" not in options:
         check_step("cuda", options | {"act": None}, "bf16", 0.08)
@@ -149,7 +149,7 @@ def test_a_step_reads_no_value_and_meets_no_host_tensor(options, triton, monkeyp
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(conv, "can_fuse", lambda conv: True)
-    monkeypatch.setattr(autograd, "runs_triton", lambda device: triton)
+    monkeypatch.setattr(autograd, "runs_triton", lambda *_: triton)
     if triton:
         pytest.importorskip("triton")
         for name in "aggregate", "epilogue":

@@ -35,7 +35,7 @@ def on_device(request, monkeypatch):
     def build(kind, data, *args, **options):
         with monkeypatch.context() as patch:
             if request.param == "cpu":
-                patch.setattr(sampler, "runs_triton", lambda device: True)
+                patch.setattr(sampler, "runs_triton", lambda *_: True)
             loader = kind(copy.copy(data).to(request.param), *args, **options)
         assert loader.builder.sampler.backend.speculative
         return loader

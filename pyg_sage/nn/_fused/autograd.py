@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage._compat import is_batched
+from pyg_sage.kernels.check import Group
 from pyg_sage.kernels.devices import runs_triton
 
 _load = cache(import_module)  # On first use, since the GPU's kernels import Triton.
@@ -19,9 +20,9 @@ def suits_cpu_kernels(x: Tensor) -> bool:
     return x.is_cpu and wide and not torch.is_autocast_enabled("cpu")
 
 
-def kernels_for(x: Tensor, name: str) -> ModuleType | None:
+def kernels_for(x: Tensor, name: Group) -> ModuleType | None:
     """The CPU's or the GPU's kernels of that name; None leaves `x` to torch operations."""
-    if x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device):
+    if x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device, name):
         return _load(f"pyg_sage.kernels.cuda.{name}")
     return _load(f"pyg_sage.kernels.cpu.{name}") if suits_cpu_kernels(x) else None
 

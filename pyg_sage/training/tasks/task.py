@@ -63,7 +63,8 @@ class Task(ABC):
     def place(self, data: Any) -> tuple[Any, str]:
         """The graph where it is best kept, and a line that says where that is."""
         links = self.model.decoder is not None
-        return placement.place(data, self.model.net, self.world.device, links)
+        reserved = placement.training_bytes(data, self.settings, self.model.encoder, links)
+        return placement.place(data, self.model.net, self.world.device, reserved)
 
     def feed(self, order: torch.Generator) -> Iterator[Data]:
         """An epoch's batches, on the model's device."""
