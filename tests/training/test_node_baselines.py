@@ -10,6 +10,7 @@ from torch_geometric.utils import add_self_loops, to_dense_adj
 
 from pyg_sage.training import Settings, train_nodes
 from pyg_sage.training.baselines import nodes
+from pyg_sage.training.baselines.boosting import capped
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.problems import NodeProblem
 from tests.graphs import communities
@@ -80,3 +81,12 @@ def test_a_report_says_that_the_model_loses_and_runs_share_the_work():
     assert len(nodes._recent) == 1
     other = communities(90).update({"y": torch.randint(3, (90,))})
     assert baselines(other)[SPREAD]["valid"] < report.baselines[SPREAD]["valid"][0]
+
+
+def test_a_target_that_the_sampled_rows_lack_gets_its_usual_value(monkeypatch):
+    monkeypatch.setattr(nodes, "_MAX_ROWS", 60)
+    data = communities(noise=0.1)
+    train = data.train_mask.nonzero()[:, 0]
+    data.y = torch.stack([data.y + 0.5, torch.full((300,), torch.nan)], 1)
+    data.y[train[~torch.isin(train, capped(train, 60))][:2], 1] = torch.tensor([1.0, 2.0])
+    assert baselines(data)[MEANS]["test"] > 0.7

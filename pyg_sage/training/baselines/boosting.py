@@ -1,7 +1,7 @@
 """Gradient-boosted trees on a table of columns, tuned a little on validation."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import torch
@@ -79,9 +79,11 @@ def _stages(
         out = F.pad(chances[..., :0], (0, width), value=1e-12)
         return out.index_add_(2, torch.from_numpy(trees.classes_).long(), chances).log_()
 
-    def numbers(column: Tensor) -> Tensor:
+    def numbers(column: Tensor, center: float) -> Tensor:
         loss = "absolute_error" if metric.name == "mae" else "squared_error"
         known = ~column.isnan()
+        if known.sum() < 2:  # A sample of the rows may miss a target that is seldom given.
+            return some(repeat(np.full(len(asked), center), options["max_iter"]))
         trees = ensemble.HistGradientBoostingRegressor(loss=loss, **options)
         trees.fit(_usable(x[known.numpy()]), column[known].numpy())
         return some(trees.staged_predict(asked))
@@ -90,7 +92,7 @@ def _stages(
         return list(log_chances(y, target.width))
     columns = y.reshape(len(y), -1).t()
     if isinstance(target, Numbers):
-        return list(torch.stack([numbers(column) for column in columns], 2).squeeze(2))
+        return list(torch.stack(list(map(numbers, columns, target.center)), 2).squeeze(2))
     return list(torch.cat([log_chances(column, 2).diff() for column in columns], 2))
 
 

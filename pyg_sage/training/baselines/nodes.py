@@ -81,6 +81,8 @@ def propagated(
     for hop in range(max(2, min(hops, _MAX_HOPS))):
         belief = _sum(belief.mul_(scale), graph, weight).mul_(scale)
         totals = [t + d**hop * belief[asked] for t, d in zip(totals, _DECAYS, strict=True)]
+        if not belief.any():
+            break
     tried = [_means(total, labels) for total in totals]
     if isinstance(labels.target, Numbers):
         tried = [labels.target.scored(mean) for mean in tried]
@@ -114,8 +116,8 @@ def _means(sums: Tensor, labels: Labels) -> Tensor:
 
 def _neighbors_labels(graph: Graph, weight: Tensor | None, labels: Labels) -> Tensor:
     """The mean of each node's neighbours' training labels, and their number. Loops are left out."""
-    ends = graph.edge_index()
-    weight = (ends[0] != ends[1]) * (1.0 if weight is None else weight)
+    if graph.edge_stats().loops:
+        weight = (graph.src != graph.dst()) * (1.0 if weight is None else weight)
     sums = _sum(_known(labels, graph.num_dst), graph, weight)
     return torch.cat([_means(sums, labels), sums[:, -1:]], 1)
 
