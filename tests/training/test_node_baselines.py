@@ -84,7 +84,7 @@ def test_a_report_says_that_the_model_loses_and_runs_share_the_work():
 
 
 def test_a_target_that_the_sampled_rows_lack_gets_its_usual_value(monkeypatch):
-    monkeypatch.setattr(nodes, "_MAX_ROWS", 60)
+    monkeypatch.setattr(nodes, "MAX_ROWS", 60)
     data = communities(noise=0.1)
     train = data.train_mask.nonzero()[:, 0]
     data.y = torch.stack([data.y + 0.5, torch.full((300,), torch.nan)], 1)
