@@ -28,9 +28,9 @@ def task_rows(task: str, folder: Path) -> pd.DataFrame:
         "test": pd.date_range(TEST, starts.max() - window, freq=window)[:MAX_WINDOWS],
     }
     parts = []
-    for split in dates:
-        for date in dates[split]:
-            ahead = events[events["at"].between(date, date + window, inclusive="right")]
-            targets = ahead.groupby("driverId").target.agg(summary).reset_index()
-            parts.append(targets.assign(date=date, split=split))
+    for split, begins in dates.items():
+        windows = pd.IntervalIndex.from_arrays(begins, begins + window, closed="right")
+        ahead = events.assign(window=windows.get_indexer(events["at"])).query("window >= 0")
+        rows = ahead.groupby(["window", "driverId"]).target.agg(summary).reset_index()
+        parts.append(rows.assign(date=begins[rows.pop("window")], split=split))
     return pd.concat(parts, ignore_index=True)

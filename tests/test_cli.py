@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_the_four_commands(run):
     files = "--edges edges.csv --nodes nodes.csv --no-header"
-    status, out, err = run(f"train {files} --label kind --out model/")
+    status, out, err = run(f"train {files} --label kind --epochs 2 --out model/")
     assert status == 0 and "majority class" in out and "left out 'column3'" in err
     assert {"curves.png", "confusion.png", "embeddings.png"} < set(os.listdir("model"))
     assert run(f"embed model/ {files} --out z.parquet")[0] == 0

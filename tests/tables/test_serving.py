@@ -25,6 +25,12 @@ def test_predict_needs_no_label_and_serves_unseen_nodes(graph, classifier, truth
     assert found.equals(tables.predict(classifier, edges, nodes, quiet=True))
 
 
+@pytest.mark.parametrize("header", ["", "node\n"])
+def test_a_list_of_ids_is_predicted_in_its_order(graph, classifier, save, header):
+    found = tables.predict(classifier, *graph, rows=save(header + "007\n003\n007\n"), quiet=True)
+    assert found.id.tolist() == ["007", "003", "007"]
+
+
 def test_columns_may_have_new_names(graph, classifier):
     edges, nodes = graph
     renamed = edges.set_axis(["p", "q", "w"], axis=1)[["w", "q", "p"]], nodes.iloc[:, ::-1]

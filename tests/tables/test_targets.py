@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from pyg_sage import tables
+from pyg_sage.training import plots
 from tests.graphs import tastes
 from tests.tables.reading import read_graph
 
@@ -47,6 +48,8 @@ def test_a_regression_is_scored_on_the_given_split(graph, tmp_path, monkeypatch)
     monkeypatch.setattr("pyg_sage.training.plots._MAP_POINTS", 20)  # Too few for the slow t-SNE.
     edges, nodes = graph
     nodes = nodes.assign(part=["train"] * 50 + ["val"] * 15 + ["Test"] * 20 + [None] * 5)
+    drawn, curves = {}, plots._curves
+    monkeypatch.setattr(plots, "_curves", lambda *given: drawn.update(given[1]) or curves(*given))
     options = {"label": "size", "split": "part", "metric": "mae", "out": tmp_path / "m"}
     model = tables.train(edges, nodes, **options, **QUICK)
     found = tables.predict(tmp_path / "m", edges, nodes, quiet=True)
@@ -57,6 +60,7 @@ def test_a_regression_is_scored_on_the_given_split(graph, tmp_path, monkeypatch)
     )
     assert model.scores.model["test"] == pytest.approx(errors[0].abs().mean(), rel=1e-4)
     assert model.scores.baseline["test"] == pytest.approx(errors[1].abs().mean())
+    assert drawn["the median"]["valid"] == model.scores.baseline["validation"]
     held = pd.read_csv(tmp_path / "m/held_out.csv", dtype=str)
     assert held.id.tolist() == nodes.id[50:85].tolist()
     assert held.split.tolist() == ["validation"] * 15 + ["test"] * 20

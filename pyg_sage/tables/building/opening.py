@@ -47,8 +47,8 @@ def for_serving(flags: Flags, schema: Schema) -> Opened:
     _inherit_time_type(target, saved.target)
     if flags.rows is not None:
         delimiter = flags.delimiter if len(saved.ends) == 2 else None  # Ids alone have none.
-        target = replace(target, file=flags.rows, header=None)
-        target.delimiter, target.encoding = delimiter, flags.encoding
+        target = replace(target, file=flags.rows, header=None, delimiter=delimiter)
+        target.encoding = flags.encoding or target.encoding
     declaration.target = replace(target, table=saved.subject, label=label)
     declaration.check_tables()
     return opened._replace(asking=True)

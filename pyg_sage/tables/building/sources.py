@@ -36,9 +36,8 @@ class Source:
     def row_numbers(self) -> pa.Array:
         """From 1, as they were before any row was dropped."""
         lines = np.arange(1, len(self.table) + 1) if self.table.lines is None else self.table.lines
-        return pa.array(
-            lines if self._lines is None else self._lines.searchsorted(lines) + 1, pa.int64()
-        )
+        lines = lines if self._lines is None else self._lines.searchsorted(lines) + 1
+        return pa.array(lines, pa.int64())
 
     def keep(self, rows: np.ndarray) -> None:
         self.table = self.table.take(rows)
@@ -84,7 +83,7 @@ def read_sources(opened: Opened) -> dict[str, Source]:
 def _as_table(declaration: Declaration) -> TableSpec:
     """The target's file is a table that links to the nodes whose labels it holds."""
     target, subject = declaration.target, declaration.tables[declaration.subject]
-    links = {target.key or subject.key or "": declaration.subject}
+    links = {target.key or subject.key or "id": declaration.subject}
     shared: dict[str, Any] = {
         name: value for name, value in vars(target).items() if name in vars(FileSpec())
     }
@@ -102,7 +101,9 @@ def _as_asked(spec: TableSpec, table: Table, declaration: Declaration) -> TableS
     """Rows to predict have the columns of training, or those of an output. Times are optional."""
     if not all(map(table.find, spec.links)):
         usual = ["source", "target"] if spec.holds_edges else ["id"]
-        usual = table.names[:1] if "" in spec.links and not table.find("id") else usual
+        headless = table.names[0] == "column1" and not table.unnamed
+        if headless or len(table.names) == len(usual) == 1:
+            usual = [f"column{n + 1}" for n in range(len(usual))]
         if all(map(table.find, usual)):
             spec = replace(spec, links=dict(zip(usual, spec.links.values(), strict=True)))
     like = spec if spec.time or not spec.holds_edges else declaration.tables[declaration.subject]
@@ -111,7 +112,7 @@ def _as_asked(spec: TableSpec, table: Table, declaration: Declaration) -> TableS
         types = dict(zip(["time"], like.time_types.values(), strict=False))
         return replace(spec, time=["time"], shift=like.shift, types=types)
     if like.time and not spec.time:
-        table.note(f"has no column {show(like.time[0])}, so all is predicted at the latest time")
+        table.note(f"has no column {show(like.time[0])}, so its rows get the default time")
     return spec
 
 

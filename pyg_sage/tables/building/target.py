@@ -35,20 +35,24 @@ def _rows(linked: Linked) -> Examples:
     """One example for each row of the table that has the labels."""
     target, subject = linked.declaration.target, linked.declaration.subject
     own = linked.sources.get(subject)
-    if own is not None and own.spec.holds_edges:
-        name = ROWS if ROWS in linked.sources else subject
-        return Examples(linked.ends[name], linked.sources[name].time, _stamp(linked.sources[name]))
-    if (rows := linked.sources.get(ROWS)) is not None:
-        nodes, time = linked.ends[ROWS][0], rows.time
+    name, on_edges = ROWS if ROWS in linked.sources else subject, len(linked.declaration.ends) == 2
+    if (rows := linked.sources.get(name)) is None:
+        return Examples([np.arange(linked.size(subject))])
+    if name == ROWS or on_edges:
+        examples = Examples(linked.ends[name], rows.time, _stamp(rows))
     else:
-        rows, nodes = own, np.arange(len(own.table) if own else 0)
-        time = date_rows(own, linked.sources, target) if own and target.time else None
-    if own is not None and own.time is not None and rows is not None:
-        time = own.time[nodes] if time is None else time
-        if (early := time < own.time[nodes]).any():
+        time = date_rows(rows, linked.sources, target) if target.time else None
+        examples = Examples([np.arange(len(rows.table))], time)
+    if examples.time is None and not on_edges and own is not None and own.time is not None:
+        examples.time = own.time[examples.nodes[0]]
+    for table, nodes in zip(linked.declaration.ends, examples.nodes, strict=True):
+        source = linked.sources.get(table)
+        if source is None or source.time is None or examples.time is None:
+            continue
+        if (early := examples.time < source.time[nodes]).any():
             where = rows.table.where(int(early.argmax()))
             raise rows.table.error(f"{where} asks about a node before that node's own time")
-    return Examples([nodes], time, _stamp(linked.sources[ROWS]) if rows is not own else None)
+    return examples
 
 
 def _stamp(source: Source) -> pa.Array | None:
@@ -90,7 +94,7 @@ def labelled_examples(
     except ValueError as error:
         raise table.error(str(error)) from None
     if pairs is not None and given is not None and examples.time is None:
-        _check_apart(source, pack(*pairs, undirected=True), examples.part)
+        _check_apart(source, pack(pairs[0], pairs[1], undirected=True), examples.part)
     if (unused := labelled(y) & (examples.part < 0)).any():
         table.note(f"{unused.sum():,} labels are in no part of the split, and are not used")
     if examples.time is None and declaration.timed and not on_edges:

@@ -15,6 +15,13 @@ USUAL_ENDS = [
     *[("source", "target"), ("src", "dst"), ("from", "to"), ("row", "col"), ("src", "dest")],
     *[("source", "destination"), ("start", "end"), ("sender", "receiver"), ("sender", "recipient")],
 ]
+#: Words that give an end's role and not its kind, so that the other end may be of the same kind.
+ROLES = {word for pair in USUAL_ENDS for word in pair} | {
+    *("a", "b", "u", "v", "x", "y", "left", "right", "head", "tail", "first", "second", "other"),
+    *("parent", "child", "follower", "followee", "following", "followed", "friend", "citing"),
+    *("cited", "manager", "boss", "seller", "payer", "payee", "origin", "neighbor", "neighbour"),
+    *("caller", "callee", "next", "previous", "related", "similar", "referrer", "winner", "loser"),
+}
 _ROW_NUMBER = re.compile(r"index|row|(row|edge)[ _]?(id|no|number)|#", re.IGNORECASE)
 _OF_TIME = {"date", "time", "timestamp", "valid", "year", "day", "at", "ts"}
 _SAMPLE = 100_000
@@ -103,7 +110,8 @@ def _names_the_edges(edges: Table, free: list[str]) -> bool:
         return False
     if names_ids(free[:3], 3):
         return True
-    if not names_ids(free[:1], 1):
+    roles = [not ROLES.isdisjoint(words(name)) for name in free[:3]]
+    if not names_ids(free[:1], 1) and roles != [False, True, True]:
         return False
     try:
         a, b, c = (values.as_text(edges.chunks(name)[:_SAMPLE]).unique() for name in free[:3])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_sage.tables import values
-from pyg_sage.tables.declaring.guesses import USUAL_ENDS, is_id_name, words
+from pyg_sage.tables.declaring.guesses import ROLES, is_id_name, words
 from pyg_sage.tables.errors import ColumnError, option, show
 from pyg_sage.tables.io.table import Table
 
@@ -17,13 +17,6 @@ _ITEMS = (
     r"iid|asin|isbn|(item|product|order|movie|film|book|song|track|game|course|sku|article"
     r"|artist|business|video|recipe|place|venue)s?"
 )
-#: Words that give an end's role and not its kind, so that the other end may be of the same kind.
-_ROLES = {word for pair in USUAL_ENDS for word in pair} | {
-    *("a", "b", "v", "x", "y", "left", "right", "head", "tail", "first", "second", "other"),
-    *("parent", "child", "follower", "followee", "following", "followed", "friend", "citing"),
-    *("cited", "manager", "boss", "seller", "payer", "payee", "origin", "neighbor", "neighbour"),
-    *("caller", "callee", "next", "previous", "related", "similar", "referrer", "winner", "loser"),
-}
 _CHANCE = 1e-4
 
 
@@ -35,7 +28,7 @@ def has_two_sides(edges: Table, ends: tuple[str, str], listed: bool) -> bool:
     """
     names = [" ".join(words(end)) for end in ends]
     evident = are_users_and_items(ends)
-    kinds = [{w for w in name.split() if w not in _ROLES and not w.isdigit()} for name in names]
+    kinds = [{w for w in name.split() if w not in ROLES and not w.isdigit()} for name in names]
     unlike = all(kinds) and kinds[0] != kinds[1] and all(is_id_name(end) for end in ends)
     alike = kinds[0] == kinds[1] and kinds[0] not in (set(), {"column"})
     if evident or (unlike and not listed):

@@ -107,6 +107,18 @@ def test_a_table_of_labels_may_list_few_nodes():
         (EDGES.assign(w=0), None, {"weight": "w"}, "only weights of 0"),
         (EDGES.assign(w=["1", "x"]), None, {"weight": "w"}, "'x', which is not a number"),
         (EDGES.set_axis(["order_id", "user_id", "item_id"], axis=1), None, {}, "three columns"),
+        (
+            pd.DataFrame({"txn": ["t1", "t2", "t3"], "payer": [1, 1, 2], "payee": [2, 3, 1]}),
+            None,
+            {},
+            "three columns",
+        ),
+        (
+            EDGES.assign(at=1, y=["a", "b"]),
+            NODES.assign(at=2),
+            {"time": "at", "label": "y"},
+            "row 1 asks about a node before",
+        ),
         (EDGES.assign(s=["1.23457E+15", "2"]), None, {}, "'s' has '1.23457E.15'.*lost id"),
         (EDGES, NODES.assign(id=["03", "1", "2"]), {}, "the id '3'.*spells '03'"),
         (EDGES.assign(s=[1.5, 2]), None, {}, "'s' has '1.5'"),
