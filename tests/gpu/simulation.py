@@ -5,18 +5,19 @@ device. It shows nothing of streams, of CUDA's own operations or of a backward p
 """
 
 from contextlib import nullcontext
-from unittest.mock import MagicMock
+from itertools import count
+from unittest.mock import Mock
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from pyg_sage.kernels import devices
 from pyg_sage.training import placement
 
 CARD, HOST = torch.device("cuda", 0), torch.device("cpu")
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "view_as", "expand_as", "__set__"}
+_SAME_ANYWHERE = {"size", "dim", "shape", "dtype", "layout", "numel", "__len__", "requires_grad"}
 _INDEXING = {"__getitem__", "__setitem__", "index_put_", "index_put"}
 
 
@@ -29,7 +30,9 @@ def _storages(tensor):
 
 
 def _tensors(values):
-    return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
+    if isinstance(values, list | tuple):
+        return [tensor for value in values for tensor in _tensors(value)]
+    return [values] if isinstance(values, Tensor) else []
 
 
 def _on_card(tensor):
@@ -76,12 +79,14 @@ class SimulatedCard(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.__name__, dict(kwargs or {})
         name = func.__self__.__name__ if name == "__get__" else name
+        if name in _SAME_ANYWHERE:
+            return func(*args, **kwargs)
         if name in ("to", "cpu", "cuda"):
             return _to(*args, **kwargs) if name == "to" else _to(args[0], name)
         if name == "pin_memory":
             assert not _on_card(args[0])
             return args[0].clone()
-        tensors = _tensors([args, kwargs])
+        tensors = _tensors([*args, *kwargs.values()])
         on_card = any(map(_on_card, tensors))
         if on_card and name in ("device", "is_cuda", "is_cpu"):
             return {"device": CARD, "is_cuda": True, "is_cpu": False}[name]
@@ -101,9 +106,13 @@ class SimulatedCard(TorchFunctionMode):
 
 def simulate(monkeypatch):
     """The context in which "cuda" is the simulated card. It has 8 GiB, and no Triton."""
-    for name in "current_stream", "Stream", "stream", "device", "set_device", "synchronize":
-        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    stream = Mock()
     answers = {
+        "current_stream": stream,
+        "stream": nullcontext(),
+        "device": nullcontext(),
+        "set_device": None,
+        "synchronize": None,
         "current_device": 0,
         "get_device_name": "a simulated card",
         "mem_get_info": (2**33, 2**33),
@@ -114,12 +123,14 @@ def simulate(monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    generator = Mock(get_offset=count().__next__, initial_seed=lambda: 0)
+    monkeypatch.setattr(torch.cuda, "default_generators", [generator])
     fork_rng = torch.random.fork_rng
     monkeypatch.setattr(torch.random, "fork_rng", lambda _: fork_rng([]))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(Tensor, "record_stream", lambda tensor, stream: None)
     monkeypatch.setattr(devices, "_can_start", lambda device: False)
-    monkeypatch.setattr(placement, "_side_stream", MagicMock())
+    monkeypatch.setattr(placement, "_side_stream", lambda device: stream)
     # Another thread would not see the simulation.
     monkeypatch.setattr(placement, "_fetched", lambda fetch, ahead: iter(fetch, None))
     return SimulatedCard()

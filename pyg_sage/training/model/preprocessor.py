@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_sage.graph import CompressedData, sparse, transforms
 from pyg_sage.graph.diffusion import diffused
+from pyg_sage.nn._fused.dense import draw_seed
 from pyg_sage.training.model import features, scaling
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.shape import Shape
@@ -147,7 +148,7 @@ class Preprocessor(torch.nn.Module):
         `state_dropout` draws. The state's columns are the last of `x`.
         """
         rate, first = self.settings.state_dropout, x.size(1) - self.num_state
-        if rate and self._has_features and torch.rand(()) < rate:
+        if rate and self._has_features and _chance(nodes.device) < rate:
             _blank(x, torch.ones_like(nodes, dtype=torch.bool), first, x.size(1))
             return
         if rate and self.settings.positions:
@@ -157,6 +158,11 @@ class Preprocessor(torch.nn.Module):
             seeds = seeds.sort().values
             hidden = seeds[torch.searchsorted(seeds, nodes).clamp_(max=len(seeds) - 1)] == nodes
             _blank(x, hidden, x.size(1) - self.num_labels, x.size(1))
+
+
+def _chance(device: torch.device) -> float:
+    """A uniform number. While a GPU takes a step, the CPU's generator belongs to the loader."""
+    return draw_seed(device) / 2**62 if device.type == "cuda" else float(torch.rand(()))
 
 
 def _blank(x: Tensor, rows: Tensor, start: int, stop: int) -> None:

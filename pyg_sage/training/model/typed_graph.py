@@ -65,6 +65,7 @@ class TypedGraph:
     #: The attributes that were not read, such as labels, by type. None has the whole graph's.
     others: dict[Any, dict[str, Any]] = field(default_factory=dict)
     dated: bool | None = None  #: Whether its times are dates; None without any.
+    home: torch.device | str = "cpu"  #: Where the user keeps the edges, and so gets results.
 
     @classmethod
     def of(cls, data: Data | HeteroData) -> "TypedGraph":
@@ -101,6 +102,7 @@ class TypedGraph:
         self.nodes[kind], self.others[kind] = Nodes(count, x, time, dates), values
 
     def _add_edges(self, kind: EdgeType, graph: Graph, values: dict[str, Any]) -> None:
+        self.home = graph.ptr.device
         graph, count, weight = graph.cpu(), graph.num_edges, values.pop("edge_weight", None)
         weight = None if weight is None else checked_weights(weight, count).cpu()
         if (attr := values.pop("edge_attr", None)) is not None:

@@ -52,7 +52,7 @@ class TypedInputs:
         if model.shape.num_nodes:
             flat, ids = graph.flat(self.schema), graph.flat_ids(self.schema, self.schema, ids)
             self.rows = model.preprocessor.rows(flat, ids)
-            state = model.preprocessor.state(flat, self.rows)
+            state = [part.cpu() for part in model.preprocessor.state(flat, self.rows)]
         self.state = {
             kind: [part[start : start + graph.nodes[kind].count] for part in state]
             for kind, start in self.start.items()

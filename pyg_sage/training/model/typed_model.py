@@ -106,6 +106,12 @@ class TypedModel(Model):
             raise ValueError("this model was trained without times, and takes no time")
         prepare = lambda: TypedInputs(self, TypedGraph.of(data), ids, live=True)  # noqa: E731
         inputs = self._prepared(data, ids, prepare) if nodes is not None else prepare()
+        out, home = self._outputs(inputs, data, nodes, time, embeddings), inputs.graph.home
+        return {k: v.to(home) for k, v in out.items()} if isinstance(out, dict) else out.to(home)
+
+    def _outputs(
+        self, inputs: TypedInputs, data: Any, nodes: Any, time: Any, embeddings: bool
+    ) -> Tensor | dict[NodeType, Tensor]:
         graph, kind = inputs.graph, self.node_type
         if embeddings and nodes is None and isinstance(data, HeteroData):
             if not self.schema.span:

@@ -67,7 +67,7 @@ class TypedPairModel(Model):
         for asked, past, z in self._snapshots(graph, rows, pairs, time):
             src, dst = pairs[:, asked]
             parts[asked] = self.scorer(z, past.known()).pairs(src, dst[:, None])[:, 0]
-        out = _in_order(parts)
+        out = _in_order(parts, graph)
         return self.target.predict(out) if self.target else out
 
     def recommend(
@@ -87,7 +87,7 @@ class TypedPairModel(Model):
             links = past.known()
             targets[asked], scores[asked] = links.best(self.scorer(z, links), sources[asked], k)
         start = graph.rows(ends[kind == ends[0]]).start
-        return (_in_order(targets) - start).clamp(min=-1), _in_order(scores)
+        return (_in_order(targets, graph) - start).clamp(min=-1), _in_order(scores, graph)
 
     def _infer(self, data: Any, ids: Any, nodes: Any, time: Any, embeddings: bool) -> Any:
         graph, rows = self._opened(data, ids)
@@ -95,7 +95,7 @@ class TypedPairModel(Model):
         if nodes is not None:
             chosen = _chosen(graph, nodes, [*self.schema.nodes])[1]
         found = self._snapshots(graph, rows, chosen[None], time, nodes is not None)
-        out = _in_order({asked: z[chosen[asked]] for asked, _, z in found})
+        out = _in_order({asked: z[chosen[asked]] for asked, _, z in found}, graph)
         return _by_type(out, graph) if nodes is None and isinstance(data, HeteroData) else out
 
     def _opened(self, data: Any, ids: Any) -> tuple[FlatGraph, Tensor | None]:
@@ -157,9 +157,10 @@ def _chosen(graph: FlatGraph, nodes: Any, kinds: Any) -> tuple[NodeType, Tensor]
     return kind, ids + graph.rows(kind).start
 
 
-def _in_order(parts: dict[Tensor, Tensor]) -> Tensor:
-    """Joins results that are keyed by the positions of their rows."""
-    return torch.cat([part.cpu() for part in parts.values()])[torch.cat(list(parts)).argsort()]
+def _in_order(parts: dict[Tensor, Tensor], graph: FlatGraph) -> Tensor:
+    """Joins results that are keyed by the positions of their rows, on the user's device."""
+    joined = torch.cat([part.to(graph.typed.home) for part in parts.values()])
+    return joined[torch.cat(list(parts)).argsort()]
 
 
 def _by_type(out: Tensor, graph: FlatGraph) -> dict[NodeType, Tensor]:
