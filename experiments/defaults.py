@@ -30,14 +30,18 @@ STOCK = (
 )
 
 
-def stock(data: Data, metric: Metric, seed: int, regularised: bool) -> tuple[float, float]:
-    """The validation and test score at the best of 200 epochs."""
+def stock(data: Data, metric: Metric, seed: int, norm: int) -> tuple[float, float]:
+    """The validation and test score at the best of 200 epochs.
+
+    Unless `norm` is 0, rows get length 1 in that norm, with weight decay and input dropout.
+    """
+    regularised = norm > 0
     torch.manual_seed(seed)
     model = GraphSAGE(data.x.size(1), 128, 2, int(data.y.max()) + 1, dropout=0.5)
     optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4 if regularised else 0)
     adj_t = to_torch_csr_tensor(data.edge_index.flip(0), size=data.num_nodes)
     x, (first, second) = data.x.to_dense(), model.convs
-    x = F.normalize(x) if regularised else x
+    x = F.normalize(x, norm) if regularised else x
     features = x.to_sparse_csr()
 
     def forward() -> Tensor:
@@ -65,8 +69,8 @@ def stock(data: Data, metric: Metric, seed: int, regularised: bool) -> tuple[flo
 
 
 def best_stock(data: Data, metric: Metric, seed: int) -> tuple[float, float]:
-    """What suits bags of words and few labels can ruin other graphs, so both ways are tried."""
-    scores = [stock(data, metric, seed, regularised) for regularised in (True, False)]
+    """What suits bags of words and few labels can ruin other graphs, so each way is tried."""
+    scores = [stock(data, metric, seed, norm) for norm in (1, 2, 0)]
     return max(scores, key=lambda pair: pair[0])
 
 
