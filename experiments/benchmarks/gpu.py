@@ -16,8 +16,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,8 @@ sys.path.insert(0, str(ROOT))
 from pyg_sage import NeighborLoader  # noqa: E402
 from pyg_sage.datasets import synthetic_graph  # noqa: E402
 from pyg_sage.graph import CompressedData  # noqa: E402
+from pyg_sage.kernels.check import Group  # noqa: E402
+from pyg_sage.kernels.devices import runs_triton  # noqa: E402
 from pyg_sage.training import Execution, Report, Settings, placement, train_nodes  # noqa: E402
 from pyg_sage.training.metrics import percent, spread  # noqa: E402
 from pyg_sage.training.model.graphs import compress  # noqa: E402
@@ -117,18 +120,28 @@ def seconds(report: Report, part: str) -> float:
     return statistics.median(record.seconds[part] for record in report.records[1:])
 
 
-def baseline_loader(graph: CompressedData) -> tuple[Any, str]:
-    """PyG's CPU loader where it can run, and otherwise ours."""
-    options = {
+def loader_options(graph: CompressedData) -> dict[str, Any]:
+    return {
         "num_neighbors": list(SETTINGS.fanouts),
         "input_nodes": graph.train_mask,
         "batch_size": SETTINGS.batch_size,
         "shuffle": True,
     }
+
+
+def our_loader(graph: CompressedData, device: torch.device) -> tuple[Any, str]:
+    """With the graph on that device."""
+    data = CompressedData(x=graph.x, y=graph.y, adjacency=graph.adjacency).to(device)
+    sampler = "GPU" if runs_triton(device, "sampling") else "CPU"
+    return NeighborLoader(data, **loader_options(graph)), f"pyg_sage's {sampler} loader on {device}"
+
+
+def host_loader(graph: CompressedData) -> tuple[Any, str]:
+    """PyG's CPU loader where it can run, and otherwise ours."""
     if not (WITH_PYG_LIB or WITH_TORCH_SPARSE):
-        data = CompressedData(x=graph.x, y=graph.y, adjacency=graph.adjacency)
-        name = "pyg_sage's CPU loader, as neither pyg-lib nor torch-sparse is installed"
-        return NeighborLoader(data, **options), name
+        loader, name = our_loader(graph, torch.device("cpu"))
+        return loader, f"{name}, as neither pyg-lib nor torch-sparse is installed"
+    options = loader_options(graph)
     data = Data(x=graph.x, y=graph.y, edge_index=graph.adjacency.edge_index())
     workers = min(12, torch.get_num_threads() - 1)
     loader = torch_geometric.loader.NeighborLoader(
@@ -195,6 +208,8 @@ def main() -> None:
     print(f"\n{hardware(world)}; {', '.join(f'{k} {v}' for k, v in versions().items())}")
     print(f"Synthetic products-shaped graph: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges")
     say("Tests that need a GPU", tests)
+    in_use = [group for group in get_args(Group) if runs_triton(device, group)]
+    say("Triton kernels in use", ", ".join(in_use) or "none")
 
     reports = {}
     for precision in "float32", "tf32", "bf16":
@@ -207,13 +222,18 @@ def main() -> None:
             say(f"{precision}: {name}", f"{taken:.3f} s", f"at most {limit} s", taken <= limit)
         say(f"{precision}: validation accuracy", percent(report.valid))
 
-    loader, name = baseline_loader(graph)
-    theirs = baseline_epoch(graph, loader, device)
-    del loader
-    ratio = theirs / seconds(reports["float32"], "training")
-    say("PyG's GraphSAGE: epoch", f"{theirs:.3f} s")
-    print(f"  (float32, fed by {name})")
-    say("float32: speed-up over PyG", f"{ratio:.1f}×", f"at least {SPEED_UP}×", ratio >= SPEED_UP)
+    # The second feed is the trainer's own, so that row compares the models alone.
+    for fed, new_loader, least in (
+        ("from the host", host_loader, SPEED_UP),
+        ("from our loader", partial(our_loader, device=device), 1),
+    ):
+        loader, name = new_loader(graph)
+        theirs = baseline_epoch(graph, loader, device)
+        del loader
+        ratio = theirs / seconds(reports["float32"], "training")
+        say(f"PyG {fed}: epoch", f"{theirs:.3f} s")
+        print(f"  (GraphSAGE in float32, fed by {name})")
+        say("float32: speed-up over that", f"{ratio:.1f}×", f"at least {least}×", ratio >= least)
 
     # Noise is three standard deviations: between seeds, or of a share of the validation nodes.
     scores, cpu = reports["float32"].valid, ours(graph, torch.device("cpu"), "float32", 1).valid[0]
