@@ -31,7 +31,9 @@ def device(request, monkeypatch):
 
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def card(request, monkeypatch):
-    """Makes "cuda" a simulated card, and then the real one."""
+    """Makes "cuda" a simulated card, where there is no real one."""
+    if request.param == "simulated" and torch.cuda.is_available():
+        pytest.skip("what is cached about the real card would mix with the simulation")
     with simulate(monkeypatch) if request.param == "simulated" else nullcontext():
         yield request.param
 

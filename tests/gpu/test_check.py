@@ -23,8 +23,8 @@ KERNELS = {
         "uniforms_kernel": "out",
         "find_kernel": "out",
         "draw_kernel": "targets",
-        "claim_kernel": "drawn",
-        "mark_kernel": "is_new",
+        "claim_kernel": "table",
+        "mark_kernel": "labels",
         "assign_kernel": "sources",
     },
 }
