@@ -10,6 +10,7 @@ RECIPES = {
         last_act=False,
         dropout=0.0,
         epochs=150,
+        eval_every=10,
         max_steps=1000,
         batch_size=512,
         lr=0.0005,

@@ -18,6 +18,7 @@ RECIPES = {
         temperature=0.05,
         negatives=1024,
         degree_power=0.0,
+        exclude="none",  # Pairs recur. Hiding all their years would leave no repeat to learn from.
     ),
 }
 EXPERIMENT = ogb_experiment("ogbl-collab", RECIPES)

@@ -17,6 +17,19 @@ RECIPES = {
         schedule="cosine",
         averaging=0.99,
     ),
+    "tuned": Settings(
+        fanouts=(-1,) * 4,
+        partitions=1,
+        hidden=256,
+        normalize=False,
+        norm="batch",
+        self_loops=True,
+        dropout=0.5,
+        input_dropout=0.15,
+        epochs=2000,
+        lr=0.0005,
+        weight_decay=5e-4,
+    ),
 }
 EXPERIMENT = ogb_experiment("ogbn-arxiv", RECIPES)
 

@@ -17,6 +17,17 @@ RECIPES = {
         schedule="cosine",
         averaging=0.995,
     ),
+    "tuned": Settings(
+        fanouts=(-1,) * 5,
+        partitions=10,
+        hidden=200,
+        normalize=False,
+        norm="layer",
+        self_loops=True,
+        dropout=0.5,
+        epochs=1000,
+        lr=0.003,
+    ),
 }
 EXPERIMENT = ogb_experiment("ogbn-products", RECIPES)
 

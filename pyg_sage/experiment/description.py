@@ -38,12 +38,15 @@ def _edges(s: Settings) -> str:
     if not s.message_passing:
         return "none, so no message passes between nodes"
     fanouts = ", ".join("all" if fanout < 0 else str(fanout) for fanout in s.fanouts)
+    drawn = "not sampled" if max(s.fanouts) < 0 else f"sampled with fan-outs [{fanouts}]"
+    if s.partitions > 1:
+        drawn = f"in training, those within each of {s.partitions} random parts of the nodes"
     parts = [
         f"the graph's diffusion over {s.diffusion} hops" if s.diffusion else "the graph's own",
         "with reverses" if s.reverse_edges else "",
         "with self-loops" if s.self_loops else "",
         "normalised by degree" if s.degree_norm else "",
-        "not sampled" if max(s.fanouts) < 0 else f"sampled with fan-outs [{fanouts}]",
+        drawn,
     ]
     return ", ".join(filter(None, parts))
 

@@ -9,8 +9,13 @@ from torch import Tensor
 from pyg_sage.datasets import ogb_evaluator, ogb_links, ogb_nodes
 from pyg_sage.experiment.script import Experiment, classify, predict_links
 from pyg_sage.experiment.sources import Flags, Source
+from pyg_sage.graph.transforms import with_pairs
 from pyg_sage.training import Report, Settings
+from pyg_sage.training.baselines.links import link_baselines
 from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.graphs import compress
+from pyg_sage.training.model.links import Links
+from pyg_sage.training.tasks.link_scores import HeldOut
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,14 @@ class OgbFlags(Flags):
     """Multiplies the synthetic graph's size."""
     half: bool = False
     """Whether the store keeps features in 16 bits."""
+    estimate: bool = True
+    """Whether to say how long all the runs will take, after the first steps."""
+
+
+@dataclass(frozen=True)
+class CollabFlags(OgbFlags):
+    validation_edges: bool = False
+    """Whether the test is scored with the validation edges in the graph, as OGB allows here."""
 
 
 def ogb_metric(name: str) -> Metric:
@@ -53,7 +66,29 @@ def ogb_experiment(name: str, recipes: Mapping[str, Settings]) -> Experiment:
             label += " with 16-bit features"
         return Source(label, split, lambda _: data, metric=ogb_metric(name))
 
-    return Experiment(recipes, source, method, OgbFlags(), keep_checkpoints=True, epilogue=_entry)
+    flags = OgbFlags()
+    if name == "ogbl-collab":
+        flags, method = CollabFlags(), _predict_collaborations
+    return Experiment(recipes, source, method, flags, keep_checkpoints=True, epilogue=_entry)
+
+
+def _predict_collaborations(
+    source: Source, settings: Settings, runs: int, execution: Any
+) -> Report:
+    """With `validation_edges`, the finished models and the baselines take the test again."""
+    report = predict_links(source, settings, runs, execution)
+    if not execution.validation_edges:
+        return report
+    links = source.load(0)
+    graph = with_pairs(compress(links.data), links.valid.pos)
+    valid = HeldOut("valid", links.valid, Links(links.data))
+    test = HeldOut("test", links.test, Links(graph))
+    baselines = link_baselines(valid, test, report.metrics[0])
+    for model, record in zip(report.models, report.records, strict=True):
+        scorer = model.scorer(model.embed(graph, "same"), test.links)
+        record.test, record.baselines = test.scores(scorer, report.metrics), baselines
+    report.notes.append("The test was scored with the validation edges in the graph.")
+    return report
 
 
 def _entry(report: Report, source: Source, flags: OgbFlags, loading: float) -> dict[str, Any]:
@@ -61,9 +96,10 @@ def _entry(report: Report, source: Source, flags: OgbFlags, loading: float) -> d
     found, seconds = report.to_dict(), {"loading": loading}
     for part in report.records[0].seconds:
         seconds[part] = sum(record.seconds[part] for record in report.records)
+    with_edges = isinstance(flags, CollabFlags) and flags.validation_edges
     cells = {
         "Dataset": source.name,
-        "Method": "GraphSAGE (pyg_sage)",
+        "Method": "GraphSAGE (pyg_sage)" + ", validation edges as input" * with_edges,
         "Ext. data": "No",
         f"Test {found['metric']}": f"{found['test_mean']:.4f} ± {found['test_std']:.4f}",
         f"Validation {found['metric']}": f"{found['valid_mean']:.4f} ± {found['valid_std']:.4f}",
@@ -78,4 +114,4 @@ def _entry(report: Report, source: Source, flags: OgbFlags, loading: float) -> d
     print("Seconds:", ", ".join(f"{k} {v:.1f}" for k, v in seconds.items()))
     print("", *table, sep="\n")
     more = {"synthetic": flags.synthetic, "ogb_version": version, "seconds": seconds}
-    return more | {"leaderboard_row": table[-1]}
+    return more | {"validation_edges": with_edges, "leaderboard_row": table[-1]}

@@ -39,9 +39,9 @@ def training_bytes(
         total += 2 * matrix  # Inference encodes every node in chunks, and joins those.
         if encoder.table is not None and encoder.table.is_cpu:
             total += (_TABLE_COPIES + bool(settings.averaging)) * encoder.table.nbytes
-    if set(settings.fanouts) == {-1}:  # A step takes the whole graph, or soon reaches it.
+    if set(settings.fanouts) == {-1}:  # A step takes a whole graph or part, or soon reaches it.
         activations = _LAYER_MATRICES * len(settings.fanouts) * matrix
-        total += activations + _STEP_EDGE_BYTES * data.num_edges
+        total += (activations + _STEP_EDGE_BYTES * data.num_edges) // max(1, settings.partitions)
     return total
 
 

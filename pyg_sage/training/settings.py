@@ -43,6 +43,7 @@ _NOT_READ_BY = {
         name for name in LINK_SETTINGS if name not in ("loss", "other_relations", *_OF_VIEWS)
     ),
 }
+_NOT_WITH_PARTITIONS = ("batch_size", "label_inputs", "consistency")
 _FRACTIONS = (
     "history_dropout",
     "dropout",
@@ -101,6 +102,8 @@ class Settings:
         patience: Stop after this many epochs without a better validation score; 0 never stops.
         eval_every: Epochs between validations.
         batch_size: Training nodes or positive pairs a step, over all processes.
+        partitions: Nodes: if above 0, each epoch splits the nodes into this many random parts, and
+            a step takes the subgraph of one. 1 is the whole graph. Every fan-out must be -1.
         max_steps: The most steps an epoch; 0 for a whole pass.
         lr: Adam's learning rate.
         schedule: Whether the learning rate stays, or warms up and falls to 0 by the last epoch.
@@ -202,6 +205,7 @@ class Settings:
     message_passing: bool = True
     recency: float = 0.0
     history_dropout: float = 0.0
+    partitions: int = 0
 
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(Settings).items():
@@ -230,6 +234,10 @@ class Settings:
                 "edge_weight='draw' estimates a weighted mean or sum from a sample, so it takes "
                 "neither aggr='max' nor a fan-out of -1"
             )
+        if self.partitions and set(self.fanouts) != {-1}:
+            raise ValueError("partitions keeps every edge within a part: give fan-outs of -1")
+        for name in changed(self, _NOT_WITH_PARTITIONS) if self.partitions else ():
+            raise ValueError(f"{name} is for batches of seed nodes, and so not for partitions")
         if self.by_source and (self.decoder == "mlp" or not self.shared_negatives):
             raise ValueError(f"loss={self.loss!r} needs shared negatives, and takes no MLP decoder")
         for name in () if self.id_embeddings else changed(self, ["id_dropout", "feature_scale"]):
@@ -283,6 +291,7 @@ class Execution:
         resume: Whether to go on from the checkpoints, without repeating finished runs.
         restart: Whether to start afresh, and replace the checkpoints of unfinished runs.
         on_epoch: Is called with an `Epoch` after each. If it returns True, that run ends.
+        estimate: Whether to say how long all the runs will take, after the first steps.
 
     Example:
         >>> Execution("cpu", checkpoint=Path("checkpoints"), resume=True).resume
@@ -295,3 +304,4 @@ class Execution:
     resume: bool = False
     restart: bool = False
     on_epoch: Callback | None = None
+    estimate: bool = False

@@ -4,7 +4,11 @@ import sys
 import time
 
 import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
 
+from pyg_sage.datasets import ogb_links
 from pyg_sage.training import load_model
 from tests.commands import ENVIRONMENT, ROOT, run_script, torchrun
 from tests.graphs import same_weights
@@ -45,7 +49,36 @@ def test_synthetic_graphs_are_called_synthetic(name, tmp_path, capsys):
     found = json.loads((tmp_path / "j").read_text())
     assert found["synthetic"] and "synthetic" in found["dataset"]
     assert "synthetic" in found["leaderboard_row"]
-    assert capsys.readouterr().out.startswith("synthetic")
+    printed = capsys.readouterr()
+    assert printed.out.startswith("synthetic") and "Estimate: " in printed.err
+
+
+@pytest.mark.parametrize(("name", "steps"), [("ogbn_arxiv", 1), ("ogbn_products", 10)])
+def test_the_tuned_recipes_take_a_step_a_part(name, steps, tmp_path):
+    flags = ["--recipe=tuned", "--synthetic", "--scale=0.0005", "--epochs=2", "--runs=1"]
+    run_script(name, *SMALL, *flags, "--root", tmp_path, "--json", tmp_path / "j")
+    assert json.loads((tmp_path / "j").read_text())["runs"][0]["steps"] == 2 * steps
+
+
+def test_validation_edges_are_inputs_of_the_test_alone(tmp_path):
+    write_ogb_folder(tmp_path, "ogbl-collab")
+    for name in "no-validation-edges", "validation-edges":
+        outputs = ["--json", tmp_path / f"{name}.json", "--save", tmp_path / name]
+        flags = [f"--{name}", "--epochs=1", "--runs=1", "--root", tmp_path]
+        run_script("ogbl_collab", *SMALL, *flags, *outputs)
+    model, links = load_model(tmp_path / name), ogb_links("ogbl-collab", tmp_path)
+    assert same_weights(model, load_model(tmp_path / f"no-{name}"))
+    found, plain = (json.loads((tmp_path / f"{n}.json").read_text()) for n in (name, f"no-{name}"))
+    assert found["valid"] == plain["valid"] and found["test"] != plain["test"]
+    assert "validation edges" in found["leaderboard_row"]
+
+    known, added = links.data, to_undirected(links.valid.pos)
+    weight = known.adjacency.arrange(known.edge_weight)
+    graph = Data(known.x, torch.cat([known.adjacency.edge_index(), added], 1))
+    graph.edge_weight = torch.cat([weight, weight.median().expand(added.size(1))])
+    positives, negatives = (model.score(graph, p) for p in (links.test.pos, links.test.neg))
+    hits = (positives > negatives.topk(50).values[-1]).float().mean()
+    assert found["test"] == [pytest.approx(float(hits))]
 
 
 def test_resume_after_kill_9(tmp_path, set_threads):

@@ -29,6 +29,7 @@ LIGHT = Settings(fanouts=(15, 10, 5), hidden=256)
         (11, {"id_embeddings": True}, False),
         (39, {"id_embeddings": True}, True),
         (39, {"fanouts": (-1, -1, -1)}, False),
+        (23, {"fanouts": (-1,) * 5, "partitions": 10}, True),
         (79, {"fanouts": (-1, -1, -1)}, True),
     ],
 )

@@ -100,6 +100,7 @@ CASES = {
     "numbers": nodes(numbers, {"scaling": "robust", "label_inputs": True, "diffusion": 2}),
     "words": nodes(words, {"scaling": "mixed", "class_weight": "sqrt"}, metric="macro_f1"),
     "inductive": nodes(numbers, {"scaling": "columns", "degree_norm": True}, inductive=True),
+    "partitions": nodes(numbers, {"fanouts": (-1, -1), "partitions": 3, "aggr": "sum"}),
     "graphs": nodes(graphs, {"message_passing": False}),
     "own network": nodes(lambda: communities(60), AS_GIVEN, network=own_network),
     "types": nodes(library, STATE | {"aggr": "sum", "consistency": 0.5, "smoothing": 1}),

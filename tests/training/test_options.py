@@ -122,7 +122,7 @@ def course(task, settings):
 def test_every_setting_is_tried():
     # See test_early_stopping, test_targets.py, test_typed_nodes.py and test_typed_links.py.
     tried = {"patience", "regression_loss", "class_weight", "recency", "history_dropout"}
-    tried = tried.union(["other_relations"], *CHANGES.values())
+    tried = tried.union(["other_relations", "partitions"], *CHANGES.values())
     assert tried == {field.name for field in fields(Settings)}
 
 

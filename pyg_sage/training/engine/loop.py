@@ -19,6 +19,7 @@ from torch_geometric.data import Data
 from tqdm import tqdm
 
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups
+from pyg_sage.training.engine.estimate import Estimate
 from pyg_sage.training.engine.precision import precision
 from pyg_sage.training.engine.rows import RowOptimizer
 from pyg_sage.training.model.features import is_finite
@@ -67,9 +68,11 @@ class Loop:
         record: Record,
         checkpoint: Checkpoint | None,
         on_epoch: Callback | None = None,
+        estimate: Estimate | None = None,
     ) -> None:
         self.task, self.settings, self.world = task, task.settings, task.world
         self.record, self.checkpoint, self.on_epoch = record, checkpoint, on_epoch
+        self.estimate = estimate
         self.scored = Learner(task.model).to(self.world.device)
         self.trained = copy.deepcopy(self.scored) if self.settings.averaging else self.scored
         self.optimizer = torch.optim.Adam(
@@ -116,7 +119,8 @@ class Loop:
         order = torch.Generator().manual_seed(_seed(record.seed, record.epochs, 0))
         total, first = torch.zeros((), device=world.device), record.steps
         learner.train()
-        for batch in task.feed(order):
+        batches = task.feed(order)
+        for batch in self.estimate.watch(batches, task, record) if self.estimate else batches:
             total += self._step(learner, batch)
             bar.update()
         task.epoch = record.epochs = record.epochs + 1

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from pyg_sage.kernels.pool import release_memory
+from pyg_sage.training.engine.estimate import Estimate
 from pyg_sage.training.engine.runs import Runner
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
@@ -78,6 +79,8 @@ def repeat(
         raise ValueError("resume and restart need a checkpoint folder")
     report = Report(World.join(execution.device))
     runner = Runner(execution, report)
+    if execution.estimate:
+        runner.estimate = Estimate(int(first_seed + runs), partial(runner.say, always=True))
     # Recommenders' defaults have id embeddings. A run begun without any was not split as one.
     begun = runner.begun_with(f"run {first_seed}")
     is_default = settings is None or isinstance(settings, Mapping)

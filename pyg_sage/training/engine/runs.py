@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups, opening, read
+from pyg_sage.training.engine.estimate import Estimate
 from pyg_sage.training.engine.loop import Loop
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
@@ -23,6 +24,7 @@ class Runner:
 
     execution: Execution
     report: Report
+    estimate: Estimate | None = None
 
     def say(self, line: str, always: bool = False) -> None:
         if line and self.report.world.is_main and (always or self.execution.progress):
@@ -75,7 +77,7 @@ class Runner:
                     self.say(note)
             if not self.report.records:
                 self.say(task.placement)
-            loop = Loop(task, record, checkpoint, execution.on_epoch)
+            loop = Loop(task, record, checkpoint, execution.on_epoch, self.estimate)
             if saved is not None:
                 with opening(self._path(name)):
                     loop.restore(groups)

@@ -31,6 +31,7 @@ class EdgeProblem(Problem):
     foreign_settings = (
         "consistency",
         "state_dropout",
+        "partitions",
         *TIME_SETTINGS,
         "positions",
         *PSEUDO_LABEL_SETTINGS,

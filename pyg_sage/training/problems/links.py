@@ -43,6 +43,7 @@ class LinkProblem(Problem):
     foreign_settings = (
         "consistency",
         "state_dropout",
+        "partitions",
         *TIME_SETTINGS,
         *LABEL_SETTINGS,
         *PSEUDO_LABEL_SETTINGS,

@@ -28,6 +28,7 @@ from pyg_sage.training.settings import (
 )
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.nodes import NodeTask
+from pyg_sage.training.tasks.partitions import PartitionTask
 from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.world import World
 
@@ -131,7 +132,8 @@ class NodeProblem(Problem):
     ) -> Task:
         seen = self._labels_at(0)
         model = self.new_model(settings, shape, seen.known())
-        task = NodeTask(model, model.preprocessor(self.graph), self.labels, metrics, world, seen)
+        kind = PartitionTask if settings.partitions else NodeTask
+        task = kind(model, model.preprocessor(self.graph), self.labels, metrics, world, seen)
         if self.stages:
             held = (task.place(model.preprocessor(graph))[0] for graph in self.stages[1:])
             task.valid_data, task.test_data = held

@@ -37,7 +37,7 @@ from pyg_sage.training.world import World
 
 _FOR_PLAIN_GRAPHS = (
     *("self_loops", "diffusion", "degree_norm", "message_passing"),
-    *("feature_scale", "use_features"),
+    *("feature_scale", "use_features", "partitions"),
 )
 _SEEDS = "input_nodes", "input_time"
 _HELD_OUT = 0.15  # The latest labels, for validation and again for the test.
