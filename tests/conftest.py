@@ -70,8 +70,10 @@ def traced():
     tracemalloc.stop()
 
 
-@pytest.fixture(autouse=True)
-def short_boosting(monkeypatch):
+@pytest.fixture(autouse=True, scope="session")
+def short_boosting():
     """Every report has boosted baselines, which would take longer than most tests' training."""
-    monkeypatch.setattr("pyg_sage.training.baselines.boosting._ROUNDS", 5)
-    monkeypatch.setattr("pyg_sage.training.baselines.boosting._MIN_ROUNDS", 5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pyg_sage.training.baselines.boosting._ROUNDS", 5)
+        patch.setattr("pyg_sage.training.baselines.boosting._MIN_ROUNDS", 5)
+        yield

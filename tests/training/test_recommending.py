@@ -343,7 +343,7 @@ def test_features_are_encoded_a_few_rows_at_a_time(width, monkeypatch):
     data = two_sided(tastes(), item_x=torch.eye(width)[torch.arange(ITEMS) % width])
     model = train_links(data, replace(LIGHT, epochs=1), refit=False, execution=QUIET).model
     expected, sizes, combine = model.embed(data), [], model.encoder.combine
-    monkeypatch.setattr("pyg_sage.training.model.model._ENCODED_VALUES", 50)
+    monkeypatch.setattr("pyg_sage.training.model.pipeline._ENCODED_VALUES", 50)
     model.encoder.combine = lambda x, ids: sizes.append(len(x)) or combine(x, ids)
     assert_close(model.embed(data), expected)
     assert max(sizes) < sum(sizes) / 2

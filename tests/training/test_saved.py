@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from pyg_sage.training import Settings, load_model, save_model
-from pyg_sage.training.model.model import Model, Shape
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.saved import write_model
+from pyg_sage.training.model.shape import Shape
 
 VERSION_1 = Path(__file__).with_name("formats_v1") / "model"
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from pyg_sage import NeighborLoader
 from pyg_sage.training import Settings, placement, train_nodes
-from pyg_sage.training.model import model as model_module
+from pyg_sage.training.model import pipeline
 from tests.graphs import communities
 from tests.training.helpers import QUIET
 
@@ -47,7 +47,7 @@ def test_every_route_gives_the_whole_graphs_rows(changes, monkeypatch):
     x = data.x.clone().requires_grad_()
     model(x, data.edge_index, data.edge_weight)[3, 0].backward()
     assert x.grad[3].any() and any(p.grad is not None for p in model.parameters())
-    monkeypatch.delattr(model_module, "compress")  # The first call has prepared the graph.
+    monkeypatch.delattr(pipeline, "compress")  # The first call has prepared the graph.
     assert_close(model.predict(data, nodes=nodes), chances[nodes])
 
 

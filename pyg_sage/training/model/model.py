@@ -1,43 +1,30 @@
-"""A trained network with everything that it needs to turn a graph into predictions."""
+"""What a trained model answers: predictions, embeddings, scores and recommendations."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_sage.graph import CompressedData, check_ids, sparse
+from pyg_sage.graph import CompressedData, check_ids
 from pyg_sage.graph.arrays import as_numbers
 from pyg_sage.graph.attributes import node_ids
 from pyg_sage.graph.csr import as_pairs
 from pyg_sage.graph.sides import evident_side
 from pyg_sage.nn.decoders import DotDecoder
-from pyg_sage.nn.encoder import Encoder
 from pyg_sage.nn.ranking import EmbeddingScorer
-from pyg_sage.nn.stack import evaluating
-from pyg_sage.training import placement
-from pyg_sage.training.model.cache import GraphCache
-from pyg_sage.training.model.calibration import Calibration
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.links import Links
-from pyg_sage.training.model.neighborhoods import Neighborhoods, are_few
-from pyg_sage.training.model.networks import Network, OwnNetwork, headless, new_decoder, new_network
-from pyg_sage.training.model.preprocessor import Preprocessor
-from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.state import Ids, rows_of
+from pyg_sage.training.model.pipeline import Pipeline
+from pyg_sage.training.model.state import Ids
 from pyg_sage.training.model.targets import Numbers, Target
-from pyg_sage.training.settings import Settings
 
-T = TypeVar("T")
 Nodes = Tensor | Sequence[int] | tuple[str, Any] | None
 
-_ENCODED_VALUES = 1 << 26  # At a time, since all the features may not fit on the device.
 
-
-class Model(torch.nn.Module):
+class Model(Pipeline):
     """A trained network and the preparation of its input, from a `Report` or `load_model`.
 
     Attributes:
@@ -51,40 +38,11 @@ class Model(torch.nn.Module):
 
     Example:
         >>> from pyg_sage.datasets import cora
-        >>> from pyg_sage.training import train_nodes
+        >>> from pyg_sage.training import Settings, train_nodes
         >>> model = train_nodes(cora(), Settings(hidden=16, epochs=1)).model
         >>> model.predict(cora(), nodes=[0, 5]).shape, model.embed(cora()).shape
         (torch.Size([2, 7]), torch.Size([2708, 16]))
     """
-
-    def __init__(self, settings: Settings, shape: Shape, network: Network | None = None) -> None:
-        super().__init__()
-        self.settings, self.shape, self.target = settings, shape, shape.target
-        self.extra: dict[str, object] = {}
-        self._served = GraphCache()
-        self._build(network)
-        self.decoder = new_decoder(settings, shape)
-        self.calibration = Calibration(shape.num_classes or 0) if shape.calibrated else None
-
-    def _build(self, network: Network | None) -> None:
-        s, shape = self.settings, self.shape
-        self.preprocessor = Preprocessor(s, shape)
-        width, outputs = self.preprocessor.width, None if shape.on_pairs else shape.num_classes
-        if width == 0 and not s.id_embeddings:
-            other = "label_inputs" if shape.on_pairs else "positions (such as 128)"
-            raise ValueError(
-                f"the graph has no x: give it features, or set {other} or id_embeddings"
-            )
-        self.encoder: Any = None
-        if s.id_embeddings or not s.project:
-            rates = s.id_dropout, s.input_dropout, s.feature_scale
-            self.encoder = Encoder(s.hidden, shape.num_nodes * s.id_embeddings, width, *rates)
-        widths = None if self.encoder else width, outputs or s.hidden
-        self.net: Any = (
-            OwnNetwork(network, s, *widths, shape.weighted)
-            if network
-            else new_network(s, widths[0], outputs)
-        )
 
     def forward(
         self,
@@ -106,7 +64,7 @@ class Model(torch.nn.Module):
 
         Example:
             >>> from pyg_sage.datasets import cora
-            >>> from pyg_sage.training import train_nodes
+            >>> from pyg_sage.training import Settings, train_nodes
             >>> data = cora()
             >>> model = train_nodes(data, Settings(hidden=16, epochs=1, scaling="rows")).model
             >>> model(data.x, data.edge_index).shape
@@ -146,7 +104,7 @@ class Model(torch.nn.Module):
 
         Example:
             >>> from pyg_sage.datasets import cora
-            >>> from pyg_sage.training import train_nodes
+            >>> from pyg_sage.training import Settings, train_nodes
             >>> data = cora()
             >>> model = train_nodes(data, Settings(hidden=16, epochs=1)).model
             >>> model.predict(data, nodes=data.test_mask).shape
@@ -167,7 +125,7 @@ class Model(torch.nn.Module):
 
         Example:
             >>> from pyg_sage.datasets import cora
-            >>> from pyg_sage.training import train_nodes
+            >>> from pyg_sage.training import Settings, train_nodes
             >>> train_nodes(cora(), Settings(hidden=16, epochs=1)).model.classify(cora()).shape
             torch.Size([2708])
         """
@@ -194,7 +152,7 @@ class Model(torch.nn.Module):
 
         Example:
             >>> from pyg_sage.datasets import cora
-            >>> from pyg_sage.training import train_links
+            >>> from pyg_sage.training import Settings, train_links
             >>> model = train_links(cora(), Settings(hidden=16, epochs=1, max_steps=1)).model
             >>> model.embed(cora()).shape
             torch.Size([2708, 16])
@@ -215,7 +173,7 @@ class Model(torch.nn.Module):
 
         Example:
             >>> from pyg_sage.datasets import cora
-            >>> from pyg_sage.training import train_links
+            >>> from pyg_sage.training import Settings, train_links
             >>> model = train_links(cora(), Settings(hidden=16, epochs=1, max_steps=1)).model
             >>> model.score(cora(), torch.tensor([[0, 0, 7], [5, 9, 2]])).shape
             torch.Size([3])
@@ -246,7 +204,7 @@ class Model(torch.nn.Module):
 
         Example:
             >>> from pyg_sage.datasets import cora
-            >>> from pyg_sage.training import train_links
+            >>> from pyg_sage.training import Settings, train_links
             >>> model = train_links(cora(), Settings(hidden=16, epochs=1, max_steps=1)).model
             >>> model.recommend(cora(), [0, 7], k=5)[0].shape
             torch.Size([2, 5])
@@ -259,12 +217,6 @@ class Model(torch.nn.Module):
         sources = node_ids(nodes, graph.num_nodes, "nodes")
         targets, scores = links.best(self.scorer(self._output(graph, ids, True), links), sources, k)
         return targets.to(graph.adjacency.ptr.device), scores.to(graph.adjacency.ptr.device)
-
-    def run_on(self, device: torch.device | str) -> None:
-        """Moves the network, the encoder and the decoder. Other per-node state stays behind."""
-        for module in self.children():
-            if module is not self.preprocessor:
-                module.to(device)
 
     def scorer(self, z: Tensor, links: Links) -> EmbeddingScorer:
         """What scores pairs, given the embeddings of the graph that has these links."""
@@ -291,10 +243,6 @@ class Model(torch.nn.Module):
         return graph
 
     @property
-    def _device(self) -> torch.device:
-        return next(self.parameters()).device
-
-    @property
     def _node_target(self) -> Target:
         if self.target is None:
             raise ValueError("this model was trained without labels: it embeds, but has no classes")
@@ -308,43 +256,6 @@ class Model(torch.nn.Module):
             return out
         return self.target.scored(out if self.calibration is None else self.calibration(out))
 
-    def _encode(self, x: Tensor, rows: Tensor | None) -> Tensor:
-        if self.encoder is None:
-            return x
-        table = self.encoder.table
-        return self.encoder(x, None if table is None else rows_of(table, rows))
-
-    def _prepared(self, data: Data, ids: Any, prepare: Callable[[], T]) -> T:
-        """`prepare()`, or what it gave last time, if neither the graph nor its ids have changed."""
-        tracked = all(isinstance(v, Tensor | str | None) for v in _values(ids))
-        return self._served.get(data, [ids, *self.buffers()], prepare) if tracked else prepare()
-
-    def _infer(self, data: Data, ids: Any, nodes: Any, time: Any, embeddings: bool) -> Any:
-        if time is not None:
-            raise ValueError("this model was trained without times, and takes no time")
-        if nodes is not None and isinstance(data, Data):
-            nodes = node_ids(nodes, data.num_nodes, "nodes")
-            if are_few(nodes, data.num_nodes) and not self.shape.own_network:
-                return self._local_output(data, ids, nodes, embeddings)
-        graph = compress(data)
-        out = self._output(graph, ids, embeddings)
-        return (out if nodes is None else out[nodes]).to(graph.adjacency.ptr.device)
-
-    def _local_output(self, data: Data, ids: Ids, nodes: Tensor, embeddings: bool) -> Tensor:
-        prepare = lambda: Neighborhoods(self.preprocessor, compress(data), ids)  # noqa: E731
-        batch = self._prepared(data, ids, prepare).around(nodes)
-        home, hops = batch.n_id.device, (batch.num_sampled_nodes, batch.num_sampled_edges)
-        batch = batch if home == batch.x.device == self._device else batch.to(self._device)
-        net = headless(self.net) if embeddings else self.net
-        with evaluating(self), evaluating(net):
-            x = self._encode(batch.x, batch.rows)
-            return net(x, batch.edge_index, batch.get("edge_weight"), *hops).to(home)
-
-    def _output(self, graph: CompressedData, ids: Ids, embeddings: bool) -> Tensor:
-        rows = self.preprocessor.rows(graph, ids)
-        inputs = encoded(self.encoder, self.preprocessor(graph, rows), rows)
-        return placement.inference(self.net, inputs, embeddings=embeddings)
-
     @property
     def serves_other_graphs(self) -> bool:
         """Whether it can work from features alone, on a graph where it knows no node."""
@@ -353,49 +264,3 @@ class Model(torch.nn.Module):
     @property
     def positions(self) -> Tensor | None:
         return self.preprocessor.positions
-
-
-@torch.no_grad()
-def encoded(
-    encoder: Encoder | None, inputs: CompressedData, rows: Tensor | None = None
-) -> CompressedData:
-    """The graph with the encoder's output, as in eval mode, for its features."""
-    if encoder is None:
-        return inputs
-    out, ids = copy.copy(inputs), None if encoder.table is None else rows_of(encoder.table, rows)
-    x, values = inputs.x, sparse.parts(inputs.x)[-1].numel()
-    step = max(1, _ENCODED_VALUES * len(x) // max(1, values))
-    parts = []
-    for start in range(0, len(x), step):
-        own = None if ids is None else ids[start : start + step]
-        parts.append(encoder.combine(sparse.take_rows(x, start, start + step), own).to(x.device))
-    out.x = parts[0] if len(parts) == 1 else torch.cat(parts)
-    return out
-
-
-def _values(ids: Any) -> list[Any]:
-    return list(ids.values()) if isinstance(ids, dict) else [ids]
-
-
-def new_model(
-    settings: Settings,
-    shape: Shape,
-    data: CompressedData,
-    labels: Tensor | None = None,
-    network: Network | None = None,
-) -> Model:
-    """An untrained model for `data` and its nodes' training `labels`."""
-    model = Model(settings, shape, network)
-    fit_inputs(model, data, labels)
-    return model
-
-
-def fit_inputs(model: Model, data: CompressedData, labels: Tensor | None = None) -> None:
-    """Fits a new model's preprocessor and encoder to the graph that it will be trained on."""
-    settings, shape = model.settings, model.shape
-    if settings.feature_scale != 1 and model.encoder and model.encoder.projection is None:
-        raise ValueError("feature_scale needs features, but the graph has no x")
-    model.preprocessor.fit(data, labels)
-    if model.encoder is not None and model.encoder.table is not None and shape.target is None:
-        # No step may ever reach a node without links, which is then better off as a new one.
-        model.encoder.table[Links(data).undirected.ptr.diff() == 0] = 0

@@ -32,8 +32,9 @@ def save_model(model: Model, folder: PathLike, overwrite: bool = False) -> None:
         overwrite: Whether a model saved there may be replaced. Other files never are.
 
     Example:
-        >>> from pyg_sage.training.model.model import Model, Settings, Shape
-        >>> save_model(Model(Settings(hidden=8), Shape(4, 3)), "saved")
+        >>> from pyg_sage.datasets import cora
+        >>> from pyg_sage.training import Settings, train_nodes
+        >>> save_model(train_nodes(cora(), Settings(hidden=8, epochs=1)).model, "saved")
         >>> sorted(path.name for path in Path("saved").iterdir())
         ['model.json', 'weights.safetensors']
     """
@@ -95,8 +96,9 @@ def load_model(
         The model, in eval mode.
 
     Example:
-        >>> from pyg_sage.training.model.model import Model, Settings, Shape
-        >>> save_model(Model(Settings(hidden=8), Shape(4, 3)), "model")
+        >>> from pyg_sage.datasets import cora
+        >>> from pyg_sage.training import Settings, train_nodes
+        >>> save_model(train_nodes(cora(), Settings(hidden=8, epochs=1)).model, "model")
         >>> load_model("model").settings.hidden
         8
     """

@@ -15,8 +15,9 @@ from pyg_sage.graph.typed import NodeType, naming
 from pyg_sage.training import placement
 from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.flat_inputs import flat_features
-from pyg_sage.training.model.model import Model, encoded
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import Network
+from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.model.preprocessor import Preprocessor
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.typed_graph import TypedGraph

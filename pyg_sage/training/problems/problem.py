@@ -14,7 +14,7 @@ from pyg_sage.graph.attributes import STRUCTURE
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.features import is_constant, is_nearly_constant
 from pyg_sage.training.model.graphs import checksum
-from pyg_sage.training.model.model import Model, new_model
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.start import Start
 from pyg_sage.training.model.targets import Target
@@ -95,7 +95,8 @@ class Problem(ABC):
 
     def new_model(self, settings: Settings, shape: Shape, labels: Tensor | None = None) -> Model:
         """For `self.graph` and its nodes' training `labels`, from whatever the runs start with."""
-        model = new_model(settings, shape, self.graph, labels, self.start.network)
+        model = Model(settings, shape, self.start.network)
+        model.fit_inputs(self.graph, labels)
         self.start.transfer(model, self.graph, self.start.ids)
         return model
 

@@ -11,7 +11,6 @@ from pyg_sage.graph.typed import EdgeType
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.flat_inputs import input_width
-from pyg_sage.training.model.model import fit_inputs
 from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
@@ -89,7 +88,7 @@ class TypedPairs(Problem):
         model, typed, start = TypedPairModel(settings, shape), self.flat.typed, self.start
         typed.check(model.schema)
         model.moments.fit(typed, self.flat.horizon)
-        fit_inputs(model, graph := model.flattened(self.flat))
+        model.fit_inputs(graph := model.flattened(self.flat))
         if start.init is not None and (old := start.init.shape.schema) is not None:
             start.transfer(model, graph, typed.flat_ids(model.schema, old, start.ids))
         return model

@@ -14,7 +14,8 @@ from pyg_sage.nn.decoders import Decoder
 from pyg_sage.sampling import LinkNeighborLoader, NeighborLoader
 from pyg_sage.training import placement
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.model import Model, encoded
+from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
 
