@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,9 +34,7 @@ def truth():
 
 @pytest.fixture(scope="session")
 def classifier(graph):
-    """It is trained before `short_boosting` applies."""
-    with mock.patch.multiple("pyg_sage.training.baselines.boosting", _ROUNDS=5, _MIN_ROUNDS=5):
-        return tables.train(*graph, label="team", epochs=40, quiet=True)
+    return tables.train(*graph, label="team", epochs=40, quiet=True)
 
 
 @pytest.fixture(scope="session")

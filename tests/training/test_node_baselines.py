@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import add_self_loops, to_dense_adj
 
 from pyg_sage.training import Settings, train_nodes
-from pyg_sage.training.baselines import nodes
+from pyg_sage.training.baselines import boosting, nodes
 from pyg_sage.training.baselines.boosting import capped
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.problems import NodeProblem
@@ -19,10 +19,14 @@ from tests.training.helpers import QUIET
 SPREAD, MEANS = "label propagation", "boosting with neighbours' means"
 LABELS = "boosting with neighbours' labels"
 
+ROUNDS = {name: getattr(boosting, name) for name in ("_ROUNDS", "_MIN_ROUNDS")}
 
-@pytest.fixture
-def short_boosting(monkeypatch):
-    """Here the trees have all their rounds."""
+
+@pytest.fixture(autouse=True)
+def full_boosting(monkeypatch):
+    """Undoes `short_boosting`."""
+    for name, value in ROUNDS.items():
+        monkeypatch.setattr(boosting, name, value)
     monkeypatch.setattr(nodes, "_recent", deque())
 
 
