@@ -1,6 +1,6 @@
 """One layer of a typed network for one node type: the sum over its relations, and what follows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch_geometric.nn import inits
 
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import is_csr, take_rows, to_dense
-from pyg_sage.nn._fused.dense import finish
+from pyg_sage.nn._fused.dense import dropout, finish
 from pyg_sage.nn._fused.layer import FusedLayer, finished, is_small, stock_test
+from pyg_sage.nn._fused.light import light_sum
 from pyg_sage.nn._fused.product import Product
 from pyg_sage.nn._fused.small import small_layer
 from pyg_sage.nn.conv import (
@@ -55,14 +56,14 @@ class NodeUpdate(torch.nn.Module):
 _is_update = stock_test(NodeUpdate)
 
 
-def can_fuse_update(update: Any, convs: Iterable[Any]) -> bool:
-    """Whether nothing watches or changes `update` or its convs, which must still end with W."""
+def can_fuse_update(update: Any, convs: Sequence[Any]) -> bool:
+    """Whether nothing watches or changes `update` or its convs, which are alike and end with W."""
     if not _is_update(update) or not (update.root is None or is_plain_linear(update.root)):
         return False
-    return all(
-        can_bypass(c) and c.project and c.act is None and c.bias is None and not c.normalize
-        for c in convs
+    bare = all(
+        can_bypass(c) and c.act is None and c.bias is None and not c.normalize for c in convs
     )
+    return bare and len({conv.project for conv in convs}) <= 1
 
 
 def fused_update(
@@ -72,6 +73,8 @@ def fused_update(
 
     `inputs` has each relation's conv, its sources and its edges into those rows.
     """
+    if inputs and not inputs[0][0].project:
+        return _light_update(update, x, rows, inputs, p)
     active, roots = [], []
     for conv, x_src, block in inputs:
         if block.graph.num_edges or conv.reduce == "other":  # Padding alone may not give 0.
@@ -87,6 +90,9 @@ def receive_all(
     update: Any, x: Tensor, rows: int, arrivals: Sequence[Arrival], p: float, roots: Any = ()
 ) -> Tensor:
     """`fused_update` from what was sent. `roots` has more weights and biases for `x`."""
+    if arrivals and not arrivals[0][0].conv.project:
+        inputs = [(layer.conv, sent, block) for layer, sent, block in arrivals]
+        return _light_update(update, x, rows, inputs, p)
     product, roots = Product(rows), list(roots)
     if update.root is not None:
         materialize_linear(update.root, 0, x.size(1))
@@ -96,6 +102,11 @@ def receive_all(
         layer.contribute(product, sent, block)
         roots.append((layer.root_weight, layer.w_bias))
     return finished(update, p, product.evaluate, x, *_total(roots))
+
+
+def _light_update(update: Any, x: Tensor, rows: int, inputs: Any, p: float) -> Tensor:
+    root = to_dense(take_rows(x, 0, rows))
+    return dropout(update(root, [light_sum(inputs, root)]), p)
 
 
 def _send(conv: Any, x_src: Tensor, block: Block) -> Arrival:

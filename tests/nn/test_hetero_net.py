@@ -140,6 +140,30 @@ def test_only_what_reaches_the_seeds_is_computed():
     assert seen == [25, 18, 18]
 
 
+@pytest.mark.parametrize("aggr", ["mean", "sum"])
+def test_without_projections_only_the_seeds_rows_are_computed(aggr, hooked):
+    data, seen = typed_graph(weighted=True), []
+    for store in data.node_stores:
+        store.x = torch.randn(store.num_nodes, 8, dtype=torch.float64)
+    options = {"aggr": aggr, "act": "tanh", "project": False, "root_scale": 0.7}
+    net = shaken(HeteroSAGENet(data.metadata(), 8, 8, 2, 3, **options)).double()
+    twin = HeteroSAGENet(data.metadata(), 8, 8, 2, 3, aggr=aggr, act="tanh").double()
+    twin.updates, twin.head = net.updates, net.head
+    for light, conv in zip(
+        *([*n.convs[0].values(), *n.convs[1].values()] for n in (net, twin)), strict=True
+    ):
+        conv.Q.weight.data = torch.eye(8).double()
+        conv.W.weight.data = torch.cat([conv.Q.weight, light.W.weight * conv.Q.weight], 1).detach()
+    if hooked:
+        net.convs[0][WRITES].register_message_forward_hook(lambda *_: None)
+    inputs = [*map(torch.Tensor.requires_grad_, [*data.x_dict.values(), data[WRITES].edge_weight])]
+    assert_close(net.inference(data, data.edge_weight_dict, chunk_size=4), dense_net(twin, data))
+    net.norms[0]["paper"].register_forward_hook(lambda norm, inputs, out: seen.append(len(out)))
+    batch, expected = full_batch(data, SEEDS, 2), dense_net(twin, data)
+    assert_matches(apply(net, batch), {k: expected[k][ids] for k, ids in SEEDS.items()}, inputs)
+    assert seen == [sum(batch["paper"].num_sampled_nodes[: 3 if hooked else 2])]
+
+
 def test_stale_counts_and_shuffled_edges_give_the_right_result():
     net, data = prepare(weighted=False)
     batch = full_batch(data, SEEDS, 2)

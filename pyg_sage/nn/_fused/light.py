@@ -1,5 +1,6 @@
 """The conv without Q and W: the neighbours' sum or mean, plus the node's own row."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,9 +37,20 @@ class LightLayer:
         return to_dense(x_src)
 
     def receive(self, sent: Tensor, x_dst: Tensor, block: Block, p: float = 0.0) -> Tensor:
-        weight, scale = edge_factors(block, self.conv.reduce == "mean", sent.dtype)
         root = to_dense(take_rows(x_dst, 0, block.graph.num_dst))
-        out = torch.addcmul(
-            neighbor_sum(to_dense(sent), block, weight, scale), root, self.conv.W.weight
-        )
+        out = torch.addcmul(_neighbors(self.conv, sent, block), root, self.conv.W.weight)
         return dropout(self.conv.finish(out), p)
+
+
+def light_sum(relations: Sequence[tuple[Any, Tensor, Block]], root: Tensor) -> Tensor:
+    """`Σ (n + scale · root)` over such convs, with their sources and blocks."""
+    out = root * sum(conv.W.weight for conv, _, _ in relations)
+    for conv, x_src, block in relations:
+        if block.graph.num_edges:
+            out = out + _neighbors(conv, x_src, block)
+    return out
+
+
+def _neighbors(conv: Any, x_src: Tensor, block: Block) -> Tensor:
+    weight, scale = edge_factors(block, conv.reduce == "mean", x_src.dtype)
+    return neighbor_sum(to_dense(x_src), block, weight, scale)
