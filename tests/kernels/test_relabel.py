@@ -16,3 +16,12 @@ def test_the_table_forgets_each_batch_even_when_its_counter_wraps():
         assert nodes[3:] == [node for node in dict.fromkeys(drawn) if node not in seeds]
         assert rows.tolist() == [nodes.index(node) for node in drawn]
     assert table.base < 1000
+
+
+def test_a_batch_keeps_its_nodes_while_later_ones_are_drawn():
+    table, batches = RowTable(100_000), []
+    for first in range(3):
+        table.start(np.array([first]), merge=False)
+        table.add(np.arange(first, first + 50_000, dtype=np.int32))
+        batches.append(table.finish()[0])
+    assert [nodes.tolist() for nodes in batches] == [[*range(i, i + 50_000)] for i in range(3)]

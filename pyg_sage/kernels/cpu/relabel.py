@@ -51,7 +51,7 @@ class RowTable:
     def _room(self, count: int) -> Array:
         """At least `count` entries of `nodes` after those in use."""
         if self.size + count > len(self.nodes):
-            old, self.nodes = self.nodes, np.empty((self.size + count) * 9 // 8, np.int64)
+            old, self.nodes = self.nodes, empty_array(self.size + count, np.int64)
             self.nodes[: self.size] = old[: self.size]
         return self.nodes[self.size :]
 
@@ -61,6 +61,7 @@ class RowTable:
         Edges from a repeated seed leave its first row.
         """
         self.base, self.size, self.nodes_per_hop = self.base + self.size, 0, []
+        self.nodes = NO_SEEDS  # The last batch keeps its own.
         if self.base + len(seeds) + len(self.table) >= 2**32:
             self.table[:], self.base = 0, 1
         if merge:
@@ -78,9 +79,9 @@ class RowTable:
 
     def add(self, *groups: Array) -> None:
         """Replaces int32 nodes by their rows, and gives the next rows to those that are new."""
+        self._room(min(sum(map(len, groups)), len(self.table) + 1))
         for nodes in groups:
-            fresh = self._room(min(len(nodes), len(self.table) + 1))
-            self.size += _relabel(nodes, self.table, self.base, self.size, fresh)
+            self.size += _relabel(nodes, self.table, self.base, self.size, self.nodes[self.size :])
 
     def advance(self) -> None:
         """Ends a hop: the nodes that it added become the frontier."""
@@ -90,9 +91,7 @@ class RowTable:
 
     def finish(self) -> tuple[Tensor, None]:
         """Each row's node."""
-        nodes = empty_array(self.size, np.int64)
-        nodes[:] = self.nodes[: self.size]
-        return torch.from_numpy(nodes), None
+        return torch.from_numpy(self.nodes[: self.size]), None
 
 
 class RowTables(dict[str, RowTable]):
