@@ -111,3 +111,16 @@ def test_sorted_edges_are_compressed_in_one_pass_on_threads(fault):
     graph = Graph.from_edges(edge_index, 5003, 5003)
     assert (graph.edge_id is None) == (fault is None)
     assert torch.equal(graph.edge_index(), edge_index[:, edge_index[1].argsort(stable=True)])
+
+
+@pytest.mark.parametrize("num_edges", [0, 1, 2, 7, 40, 400])
+def test_threads_agree_on_empty_rows_and_on_rows_that_they_split(
+    num_edges, monkeypatch, set_threads
+):
+    set_threads(3)
+    monkeypatch.setattr("pyg_sage.kernels.threads._MIN_PARALLEL_WORK", 0)
+    for rows in 1, 2, 30:
+        edge_index = torch.randint(rows, (2, num_edges)).sort().values
+        graph = Graph.from_edges(edge_index, rows, rows)
+        assert torch.equal(graph.ptr, torch.searchsorted(edge_index[1], torch.arange(rows + 1)))
+        assert graph.edge_id is None and graph.src.tolist() == edge_index[0].tolist()

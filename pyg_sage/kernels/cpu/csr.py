@@ -15,17 +15,28 @@ _MAX_RANKED = 96
 
 @kernel
 def _compress(lo: int, hi: int, edges: Array, num_src: int, ptr: Array, src: Array) -> bool:
-    row = max(-1, edges[1, lo - 1]) if lo else -1
-    for e in range(lo, hi):
-        j, i = edges[0, e], edges[1, e]
-        if not (0 <= j < num_src and max(row, 0) <= i < len(ptr) - 1):
-            return False
-        while row < i:
-            row += 1
-            ptr[row] = e
-        src[e] = j
-    for i in range(row + 1, len(ptr) if hi == len(src) else 0):
+    """Checks, and then writes, in loops with no branch that depends on the degrees."""
+    sources, targets, to_src, rows = edges[0, lo:hi], edges[1, lo:hi], src[lo:hi], len(ptr) - 1
+    before, last = edges[1, lo - 1] if lo else -1, targets[-1] if hi > lo else -1
+    if hi > lo and not (-1 <= before <= targets[0] and targets[0] >= 0 and last < rows):
+        return False
+    fits = True
+    for e in range(hi - lo):
+        fits &= np.uint64(sources[e]) < np.uint64(num_src)
+        to_src[e] = sources[e]
+    for e in range(hi - lo - 1):
+        fits &= targets[e] <= targets[e + 1]
+    if not fits:
+        return False
+    stop = rows if hi == len(src) else last
+    for i in range(before + 1, stop + 1):
         ptr[i] = hi
+    for e in range(hi - lo - 1, -1, -1):  # A row that began before `lo` belongs to another thread.
+        if targets[e] == before:
+            break
+        ptr[np.uint64(targets[e])] = lo + e
+    for i in range(stop - 1, before, -1):  # An empty row starts where the next one does.
+        ptr[i] = min(ptr[i], ptr[i + 1])
     return True
 
 
