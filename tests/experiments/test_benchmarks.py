@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch_geometric.nn import HeteroConv
 
-from experiments.benchmarks import contest, environments, graphs, typed_graphs
+from experiments.benchmarks import contest, environments, graphs, serving, typed_graphs
 from experiments.benchmarks.cases import (
     BLOCKS,
     CASES,
@@ -245,3 +245,8 @@ def test_an_environment_is_made_once_and_only_on_request(tmp_path, monkeypatch):
     python = environments.interpreter("dgl", None, tmp_path, install=True)
     assert environments.interpreter("dgl", None, tmp_path, install=False) == python
     assert [command[:2] for command in commands] == [["/bin/conda", "create"], [str(python), "-m"]]
+
+
+def test_serving_is_timed_for_two_and_three_layers(capsys):
+    serving.main(nodes=3000, calls=2)
+    assert [line[:9] for line in capsys.readouterr().out.splitlines()] == ["2 layers:", "3 layers:"]
