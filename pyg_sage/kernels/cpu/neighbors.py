@@ -35,7 +35,7 @@ class Hop(NamedTuple):
 
     offsets: Array
     sources: Array  #: int32 nodes, which a table's `add` turns into rows.
-    ids: Array  #: int64 edge ids.
+    ids: Array  #: Edge ids, as int32 where they and the edges' positions fit.
 
 
 class Past(NamedTuple):
@@ -354,7 +354,8 @@ class Edges:
         else:
             parallel(_spans, count, 32 * count, nodes, ptr, plan)
         size = _plan(fanout, replace, latest, runs, plan)
-        sources, ids = empty_array(size, np.int32), empty_array(size, np.int64)
+        index = np.int64 if len(graph[0]) >= 2**31 else graph[1].dtype.type
+        sources, ids = empty_array(size, np.int32), empty_array(size, index)
         job = plan, key, row, streams, replace and fanout >= 0, sources, ids
         args = job, graph, runs
         if weight is None:
