@@ -147,18 +147,23 @@ class _SideBySide(torch.autograd.Function):
         grads = grad.split_with_sizes([x.size(1) for x in tensors[::3]], 1)
         summed: dict[int, Any] = {}  # The gradient that each `x` has from an earlier block.
         for k, block in enumerate(ctx.blocks):
-            saved, needs = tensors[3 * k : 3 * k + 3], ctx.needs_input_grad[3 * k + 2 : 3 * k + 5]
+            x, weight, scale = tensors[3 * k : 3 * k + 3]
+            needs = ctx.needs_input_grad[3 * k + 2 : 3 * k + 5]
+            total = None if needs_definition(grad) or needs[1] else summed.get(id(x))
             if not any(needs):
                 found += None, None, None
-            elif block is not None:
-                inputs = (*saved, None), (*needs, False)
-                found += _sum_gradients(grads[k], *inputs, block, False, cpu)[:3]
-                summed[id(saved[0])] = found[-3]
-            elif id(saved[0]) in summed and not needs_definition(grad):  # No padded copy to add.
-                summed[id(saved[0])][: len(grad)] += grads[k]
+            elif block is None and total is None:
+                found += _pad_rows(grads[k], len(x)), None, None
+            elif block is None:
+                total[: len(grad)] += grads[k]
+                found += None, None, None
+            elif total is not None and block.graph.num_edges <= len(x):  # Less than a pass over x.
+                cpu.scatter_into(total, (block.graph.ptr, block.graph.src, weight, scale), grads[k])
                 found += None, None, None
             else:
-                found += _pad_rows(grads[k], len(saved[0])), None, None
+                inputs = (x, weight, scale, None), (*needs, False)
+                found += _sum_gradients(grads[k], *inputs, block, False, cpu)[:3]
+                summed[id(x)] = found[-3]
         return None, None, *found
 
 

@@ -112,6 +112,20 @@ def test_the_features_of_one_type_alone_may_be_learned(learned, hooked):
     assert_matches(apply(net, data), dense_net(net, data), inputs)
 
 
+@pytest.mark.parametrize("weighted", [False, True, "learned"])
+@pytest.mark.parametrize("count", [10, 60])
+def test_two_relations_may_have_the_same_ends(count, weighted, hooked):
+    data = typed_graph()
+    for kind in ("paper", "quotes", "paper"), ("author", "reviews", "paper"):
+        data[kind].edge_index = torch.randint(18, (2, count))
+        data[kind].edge_weight = torch.randn(count).double() if weighted else None
+    net = shaken(HeteroSAGENet(data.metadata(), WIDTHS, 8, 2, 3)).double()
+    if hooked:
+        net.convs[0][WRITES].register_message_forward_hook(lambda *_: None)
+    inputs = with_gradients(net, data, weighted == "learned")
+    assert_matches(apply(net, data), dense_net(net, data), inputs)
+
+
 def test_one_relation_gives_sagenet():
     x, edge_index, weight = random_graph()
     single = shaken(SAGENet(6, 8, 2, 3, norm="layer", residual=True))

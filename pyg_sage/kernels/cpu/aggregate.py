@@ -141,8 +141,13 @@ def scatter_sum(edges: Edges, grad: Tensor, shape: torch.Size, own: bool) -> Ten
     out = grad.new_zeros(shape)
     if own:
         out[: len(grad)] = grad[:, shape[1] :]
-    scatter_kernel(_arrays(edges, grad), array(grad), out.numpy())
+    scatter_into(out, edges, grad)
     return out
+
+
+def scatter_into(out: Tensor, edges: Edges, grad: Tensor) -> None:
+    """Adds the gradient of the sums to `out`."""
+    scatter_kernel(_arrays(edges, grad), array(grad), out.numpy())
 
 
 @kernel

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_sage.kernels.threads import num_threads
+
 _LONG_RUN, SHORT_RUN = 4096, 1024
 _MIN_WEIGHT_SIZE = 128 * 128
 _IMAGES = 16  # On one thread, torch sends a 1 × 1 convolution to oneDNN from 16 images on.
@@ -51,7 +53,13 @@ def project(a: Tensor, weight: Tensor, room: Tensor) -> Tensor:
 
 def add_weight_gradient(total: Tensor | None, grad: Tensor, a: Tensor) -> Tensor:
     """`total += grad.T @ a` for one run of rows, where None stands for zero."""
-    if a.size(0) != _LONG_RUN or not _suits_onednn(a, grad.size(1) * a.size(1)):
+    rows, threads = a.size(0), num_threads()
+    if rows == _LONG_RUN and _suits_onednn(a, grad.size(1) * a.size(1)):
+        product = F.conv_transpose2d(a[None, :, :, None], grad[:, :, None, None])[0, :, :, 0]
+    elif threads > 1 and rows >= threads * SHORT_RUN:  # MKL's threads would each read every row.
+        even = rows - rows % threads
+        left, right = (x[:even].unflatten(0, (threads, -1)) for x in (grad, a))
+        product = left.mT.bmm(right).sum(0).addmm_(grad[even:].t(), a[even:])
+    else:
         return grad.t().mm(a) if total is None else total.addmm_(grad.t(), a)
-    product = F.conv_transpose2d(a[None, :, :, None], grad[:, :, None, None])[0, :, :, 0]
     return product.contiguous() if total is None else total.add_(product)
