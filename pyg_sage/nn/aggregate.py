@@ -149,7 +149,7 @@ class _SideBySide(torch.autograd.Function):
         for k, block in enumerate(ctx.blocks):
             x, weight, scale = tensors[3 * k : 3 * k + 3]
             needs = ctx.needs_input_grad[3 * k + 2 : 3 * k + 5]
-            total = None if needs_definition(grad) or needs[1] else summed.get(id(x))
+            total: Any = None if needs_definition(grad) or needs[1] else summed.get(id(x))
             if not any(needs):
                 found += None, None, None
             elif block is None and total is None:

@@ -1,5 +1,7 @@
 """Groups edges by one endpoint with a stable counting sort."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +22,7 @@ def _compress(lo: int, hi: int, edges: Array, num_src: int, ptr: Array, src: Arr
     before, last = edges[1, lo - 1] if lo else -1, targets[-1] if hi > lo else -1
     if hi > lo and not (-1 <= before <= targets[0] and targets[0] >= 0 and last < rows):
         return False
-    fits = True
+    fits: Any = True
     for e in range(hi - lo):
         fits &= np.uint64(sources[e]) < np.uint64(num_src)
         to_src[e] = sources[e]
