@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import NodeType
 
 from pyg_sage.nn._fused.dense import dropout, linear
 from pyg_sage.nn.conv import Activation, activation
 from pyg_sage.nn.encoder import Encoder
+from pyg_sage.nn.hetero_types import ModulesByType
 
 _CONTEXT_SCALE = 0.1  # Of its initial weights, so that it does not drown features of length 1.
 
@@ -38,10 +38,10 @@ class TypedEncoder(torch.nn.Module):
         self.kinds, self.input_dropout = list(widths), input_dropout
         self.act = activation(act)
         self.ids = Encoder(channels, num_ids, 0, id_dropout)
-        self.features = ModuleDict(
+        self.features = ModulesByType(
             {kind: torch.nn.Linear(w, channels) for kind, (w, _) in widths.items() if w}
         )
-        self.context = ModuleDict(
+        self.context = ModulesByType(
             {kind: torch.nn.Linear(w, channels, bias=False) for kind, (_, w) in widths.items()}
         )
         for layer in self.context.values():

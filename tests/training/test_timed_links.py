@@ -154,3 +154,10 @@ def test_a_step_hides_the_ids_of_nodes_without_a_past():
     learner, ids = Learner(task.model), torch.randn(len(batch.n_id), 8, requires_grad=True)
     learner(task, batch, ids).backward()
     assert ids.grad[batch.id_mask].any() and not ids.grad[~batch.id_mask].any()
+
+
+def test_of_two_mirrors_the_one_with_times_is_read():
+    data, seen = events(True)[0], ("item", "rev_views", "user")
+    del data[seen].time
+    data[seen].edge_attr, data[seen].edge_weight = torch.rand(400, 1), torch.rand(400)
+    assert TypedLinkProblem(data, 0, edge_type=BUYS).mirrors[seen] == VIEWS

@@ -250,3 +250,34 @@ def test_only_links_read_an_attribute_named_side():
     data = Data(x=torch.randn(40, 3), edge_index=edges, y=y, side=["left"] * 40)
     report = train_nodes(data, Settings(hidden=8, epochs=1), execution=QUIET)
     assert "Not used: data.side." in report.notes and len(report.model.predict(data)) == 40
+
+
+def test_found_sides_serve_scores_as_they_do_recommendations():
+    pairs = shop()[BUYS].edge_index + torch.tensor([[0], [60]])
+    data = Data(edge_index=pairs, edge_attr=torch.rand(pairs.size(1), 1), num_nodes=180)
+    model = train_links(data, BRIEF | {"epochs": 1}, execution=QUIET).model
+    best, scores = model.recommend(data, [3], 5)
+    assert_close(model.score(data, [[3] * 5, best[0].tolist()]), scores[0])
+
+
+def test_edge_label_may_be_passed_in_another_dtype():
+    data = shop()
+    buys = data[BUYS]
+    buys.edge_label = torch.randint(5, (buys.num_edges,))
+    options = None, (0.7, 0.1, 0.2), None, 0, BUYS
+    assert not TypedEdgeProblem(data, buys.edge_index, buys.edge_label.float(), *options).notes
+    with pytest.raises(ValueError, match="edge_label would be ignored"):
+        TypedEdgeProblem(data, buys.edge_index, buys.edge_label + 0.5, *options)
+
+
+def test_a_model_without_state_takes_a_smaller_graph_and_names_what_it_cannot_tune():
+    data = ToUndirected()(shop())
+    model = train_links(data, SAMPLED, edge_type=BUYS, execution=QUIET).model
+    assert len(model.embed(shop(users=40), "same")["user"]) == 40
+    with pytest.raises(ValueError, match="by reversing another relation"):
+        train_links(data, SAMPLED, edge_type="rev_buys", init=model, execution=QUIET)
+
+
+def test_a_plain_graph_is_not_refitted_on_a_typed_one():
+    with pytest.raises(ValueError, match="not HeteroData"):
+        train_links(Data(edge_index=shop()[BUYS].edge_index, num_nodes=120), refit=shop())

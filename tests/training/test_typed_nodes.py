@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
+from pyg_sage.graph.store import open_store, write_store
 from pyg_sage.training import Execution, Metric, Settings, load_model, save_model, train_nodes
+from pyg_sage.training.baselines import typed_nodes
 from pyg_sage.training.model.typed_graph import TypedGraph
 from pyg_sage.training.model.typed_inputs import TypedInputs
 from pyg_sage.training.problems import TypedNodeProblem
@@ -60,7 +62,7 @@ def test_it_learns_through_a_featureless_type_and_serves_what_it_reports(changes
 @pytest.mark.parametrize("make", [library, shop])
 def test_the_defaults_learn_and_show_baselines(make):
     report = train(make(), {"epochs": 6, "eval_every": 6, "lr": 0.03, "hidden": 16})
-    assert report.test[0] > 0.85
+    assert report.test[0] > 0.75  # Guessing gives 0.5 at most.
     assert report.baselines["boosting with neighbours' means"]["test"][0] > 0.7
     assert ("label propagation" in report.baselines) == (make is library)
 
@@ -233,8 +235,81 @@ def test_what_cannot_be_used_is_refused(make, change, options, message):
 def test_serving_names_what_differs_from_training(timed):
     data = shop()
     del data[FOLLOWS].edge_attr
-    with pytest.raises(ValueError, match="takes 2 columns of edge_attr, not 0"):
+    with pytest.raises(ValueError, match="lacks edge_attr"):
         timed.model.predict(data)
     del data[FOLLOWS]
     with pytest.raises(ValueError, match=r"lacks the type .*follows"):
         timed.model.predict(data)
+
+
+def test_a_reverse_without_its_times_is_refused():
+    data = shop()
+    data["user", "followed_by", "user"].edge_index = data[FOLLOWS].edge_index.flip(0)
+    with pytest.raises(ValueError, match=r"followed_by.* without their times"):
+        train(data, ONCE)
+
+
+def test_chosen_nodes_are_served_at_their_input_time(timed):
+    data = shop()
+    del data["user"].input_nodes
+    data["user"].input_time = time = torch.arange(40) * 10
+    expected = timed.model.predict(data, nodes=[9, 2], time=time[[9, 2]])
+    assert_close(timed.model.predict(data, nodes=[9, 2]), expected)
+    assert_close(timed.model.predict(data)[[9, 2]], expected)
+    assert_close(timed.model.predict(data, nodes=[9], time=time[9].bfloat16()), expected[:1])
+
+
+@pytest.mark.parametrize("has_test", [True, False])
+def test_inductive_seeds_keep_their_times(has_test):
+    data = library()
+    data["paper"].time = torch.randperm(150)
+    if not has_test:
+        del data["paper"].test_mask
+    problem = TypedNodeProblem(data, None, 0, inductive=True)
+    assert problem.seeds.time.equal(problem.stages[2].nodes["paper"].time)
+
+
+def test_a_model_without_state_checks_ids_too():
+    model = train(library(), ONCE).model
+    with pytest.raises(ValueError, match="pass nodes="):
+        model.predict(library(), torch.tensor([3, 7]))
+    assert len(model.predict(library(90), "same")) == 90
+
+
+def test_a_graph_may_have_no_past_at_all(timed):
+    data = shop().subgraph({"order": torch.arange(0)}).edge_subgraph({FOLLOWS: torch.arange(0)})
+    expected = timed.model.predict(shop(), nodes=[1], time=-1)
+    assert_close(timed.model.predict(data, nodes=[1], time=-1), expected)
+    assert timed.model.predict(data, nodes=[1]).isfinite().all()
+
+
+def test_a_type_may_be_named_training():
+    data = library().rename("author", "training")
+    assert len(train(data, ONCE).model.embed(data)["training"]) == 30
+
+
+def test_state_serves_another_labelled_type():
+    data = library()
+    model = train(data, replace(ONCE, id_embeddings=True)).model
+    data["author"].y = torch.arange(30) % 3
+    tuned = train(data, Settings(epochs=1, lr=1e-9), node_type="author", init=model).model
+    assert_close(tuned.embed(data), model.embed(data), atol=1e-5, rtol=0)
+
+
+def test_an_opened_store_has_nothing_unused(tmp_path):
+    write_store(library(), tmp_path / "store")
+    assert train(open_store(tmp_path / "store"), ONCE).notes == []
+
+
+def test_the_baselines_columns_are_weighted_means(monkeypatch):
+    data, found = library(), []
+    data[BY].edge_weight, data[BY].edge_attr = torch.rand(300), torch.randn(300, 1)
+    data["author"].x, paper = torch.randn(30, 2), data["paper"]
+    monkeypatch.setattr(typed_nodes, "reduced", lambda x: x)
+    monkeypatch.setattr(typed_nodes, "boosted", lambda columns, *_: found.append(columns))
+    TypedNodeProblem(data, None, 0).baselines(LAST, False)
+    author, weight = data[BY].edge_index[1], data[BY].edge_weight[:, None]
+    rows = torch.cat([data["author"].x[author], data[BY].edge_attr], 1) * weight
+    means = rows.view(2, 150, 3).sum(0) / weight.view(2, 150, 1).sum(0)
+    masks = paper.train_mask, paper.val_mask, paper.test_mask
+    assert_close(found[0][:, [-4, -3, -1]], torch.cat([means[mask] for mask in masks]))

@@ -7,10 +7,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import to_dense
+from pyg_sage.nn.aggregate import neighbor_sum
 from pyg_sage.training.baselines.boosting import capped
 from pyg_sage.training.baselines.nodes import MAX_ROWS, MEANS, SPREAD, boosted, propagated, reduced
 from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.features import neighbor_mean
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.typed_graph import TypedGraph
@@ -39,16 +42,17 @@ def typed_baselines(
     parts = [capped(part, MAX_ROWS) for part in (labels.train, labels.valid, labels.test)]
     rows = torch.cat(parts)
     train, valid, test = torch.arange(len(rows)).split([len(part) for part in parts])
-    labels, seeds = (
-        replace(labels, y=labels.y[rows], train=train, valid=valid, test=test),
-        seeds.take(rows),
-    )
+    labels = replace(labels, y=labels.y[rows], train=train, valid=valid, test=test)
+    seeds, places = seeds.take(rows), torch.arange(len(rows))
+    if not timed:  # A node with many labels has its neighbours read once.
+        nodes, places = seeds.nodes.unique(return_inverse=True)
+        seeds = seeds._replace(nodes=nodes)
     loader = inputs.loader(*seeds, exact=True)
     columns = [
         _columns(inputs.batch(loader(items), seeds.take(items).time), seeds.kind, len(items))
-        for items in torch.arange(len(rows)).split(_CHUNK)
+        for items in torch.arange(len(seeds.nodes)).split(_CHUNK)
     ]
-    return found | {MEANS: boosted(torch.cat(columns), labels, metric)}
+    return found | {MEANS: boosted(torch.cat(columns)[places], labels, metric)}
 
 
 def _narrowed(graph: TypedGraph, timed: bool) -> TypedGraph:
@@ -56,12 +60,10 @@ def _narrowed(graph: TypedGraph, timed: bool) -> TypedGraph:
     xs = {kind: reduced(n.x) for kind, n in graph.nodes.items() if n.x is not None and n.count}
     means: dict[str, list[Tensor]] = {}
     for kind, edges in () if timed else graph.edges.items():
-        ends = edges.graph.edge_index()
-        for src, dst in (0, 1), (1, 0):
-            giver, taker = kind[2 * src], kind[2 * dst]
+        for giver, taker, flipped in (kind[0], kind[2], False), (kind[2], kind[0], True):
             if giver in xs and taker not in xs:
-                mean = scatter(xs[giver][ends[src]], ends[dst], 0, graph.nodes[taker].count, "mean")
-                means.setdefault(taker, []).append(mean)
+                into = edges.graph.transpose() if flipped else edges.graph
+                means.setdefault(taker, []).append(neighbor_mean(to_dense(xs[giver]), into))
     xs |= {kind: torch.cat(parts, 1) for kind, parts in means.items()}
     return replace(graph, nodes={k: replace(n, x=xs.get(k)) for k, n in graph.nodes.items()})
 
@@ -70,10 +72,12 @@ def _columns(batch: Data, kind: str, count: int) -> Tensor:
     """Each seed's own inputs, and their weighted means over each relation; NaN without an edge."""
     own = {k: torch.cat([to_dense(x), batch.context[k][:, 1:]], 1) for k, x in batch.x.items()}
     columns = [own[kind][:count]]
-    for edge, (src, dst) in batch.edge_index.items():
+    for edge, pairs in batch.edge_index.items():
         if edge[2] == kind:
-            weight = batch.edge_weight.get(edge, torch.ones(len(src)))[:, None]
-            rows = torch.cat([own[edge[0]][src], batch.edge_attr.get(edge, weight[:, :0])], 1)
-            sums = scatter(torch.cat([rows * weight, weight.abs()], 1), dst, 0, count)
+            x, weight = own[edge[0]], batch.edge_weight.get(edge, torch.ones(pairs.size(1)))
+            block, weight = Block.of(pairs, weight, len(x), count), weight[:, None]
+            attr = batch.edge_attr.get(edge, weight[:, :0])
+            on_edges = scatter(torch.cat([attr * weight, weight.abs()], 1), pairs[1], 0, count)
+            sums = torch.cat([neighbor_sum(x, block, block.weight), on_edges], 1)
             columns.append(sums[:, :-1] / sums[:, -1:])
     return torch.cat(columns, 1)

@@ -20,7 +20,7 @@ from pyg_sage.graph.typed import EdgeType, NodeType
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.links import DatedLinks, Links
 from pyg_sage.training.model.schema import Schema
-from pyg_sage.training.model.typed_graph import PLAIN, TypedGraph, on_one_scale
+from pyg_sage.training.model.typed_graph import PLAIN, TypedGraph, latest_of, on_one_scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +118,7 @@ class FlatGraph:
     @cached_property
     def now(self) -> Tensor:
         """The time of the latest edge."""
-        latest = [time.max() for time in self.times.values() if len(time)]
-        return torch.stack(on_one_scale(latest)).max() if latest else torch.tensor(0)
+        return latest_of(list(self.times.values()))
 
     def only(self, kept: dict[EdgeType, Tensor]) -> "FlatGraph":
         """Of those relations, the edges that the masks mark; and all the other relations."""

@@ -79,10 +79,9 @@ def _summaries(graph: FlatGraph, edge: EdgeSchema, moments: Moments) -> list[Ten
 def _side_by_side(blocks: list[tuple[Tensor, Tensor]], count: int) -> Tensor:
     """From some rows and their values, for each run of columns. CSR if any run is sparse."""
     if not any(len(x) and features.is_sparse(x) for _, x in blocks):
-        out = torch.zeros(count, sum(x.size(1) for _, x in blocks))
-        for (rows, x), run in zip(
-            blocks, out.split([x.size(1) for _, x in blocks], 1), strict=True
-        ):
+        widths = [x.size(1) for _, x in blocks]
+        out = torch.zeros(count, sum(widths))
+        for (rows, x), run in zip(blocks, out.split(widths, 1), strict=True):
             run[rows] = sparse.to_dense(x).float()
         return out
     runs = []

@@ -62,6 +62,10 @@ class Schema:
         """For fine-tuning: the old model's inputs, with these nodes and this target."""
         if old.nodes.keys() != self.nodes.keys():
             raise ValueError(f"init has the node types {list(old.nodes)}, not {list(self.nodes)}")
+        if self.target in old.mirrors:
+            raise ValueError(
+                f"init makes {self.target} by reversing another relation: predict that one"
+            )
         nodes = {kind: replace(old.nodes[kind], count=n.count) for kind, n in self.nodes.items()}
         mirrors = tuple(dict.fromkeys(old.mirrors + self.mirrors))
         return replace(old, nodes=nodes, target=self.target, mirrors=mirrors, until=self.until)

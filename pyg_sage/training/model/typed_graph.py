@@ -1,5 +1,6 @@
 """A user's graph with types, times or edge features, checked and compressed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -18,6 +19,7 @@ from pyg_sage.graph.typed import EdgeType, NodeType, naming, typed_graphs
 from pyg_sage.training.model import features
 from pyg_sage.training.model.graphs import checked_weights, subgraph_edges
 from pyg_sage.training.model.schema import EdgeSchema, NodeSchema, Schema
+from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.state import state_rows
 from pyg_sage.training.settings import Settings
 
@@ -69,23 +71,31 @@ class TypedGraph:
 
     @classmethod
     def of(cls, data: Data | HeteroData) -> "TypedGraph":
+        if not isinstance(data, Data | HeteroData):
+            raise ValueError(f"data must be a Data or a HeteroData, not {type(data).__name__}")
         out = cls()
-        if not isinstance(data, HeteroData):
+        if isinstance(data, HeteroData):
+            out._add_types(data)
+        else:
             graph, on_edges, on_nodes = take_apart(data)
             out._add_nodes(PLAIN, graph.num_dst, on_nodes)
             out._add_edges((PLAIN, "to", PLAIN), graph, on_edges)
-            return out
+        if any(nodes.dates is not None for nodes in out.nodes.values()) and not out.all_times:
+            raise ValueError("dates are read as of a seed's time, and no node or edge has a time")
+        return out
+
+    def _add_types(self, data: HeteroData) -> None:
         (counts, graphs), stores = typed_graphs(data), dict(data.node_items())
-        out.others[None] = dict(data.stores[0].items())
+        self.others[None] = dict(data.stores[0].items())
         for kind, count in counts.items():
             with naming(kind):
                 found = split_attributes(data, stores[kind], count, None) if kind in stores else ()
-                out._add_nodes(kind, count, found[1] if found else {})
+                self._add_nodes(kind, count, found[1] if found else {})
         for edge, store in data.edge_items():
             with naming(edge):
                 on_edges, rest = split_attributes(data, store, None, graphs[edge].num_edges)
-                out._add_edges(edge, graphs[edge], on_edges | rest)
-        return out
+                rest.pop("num_edges", None)  # An opened store has it.
+                self._add_edges(edge, graphs[edge], on_edges | rest)
 
     def _add_nodes(self, kind: NodeType, count: int, values: dict[str, Any]) -> None:
         x, dates = _matrix(values.pop("x", None), count, "x"), values.pop("dates", None)
@@ -128,6 +138,16 @@ class TypedGraph:
             raise ValueError(f"{name} and the other times must all be dates, or all be numbers")
         self.dated = dated
 
+    def unread(self, is_read: Callable[[Any, str, Any], bool]) -> list[str]:
+        """The paths of the `others`, but for those whose type, name and value pass `is_read`."""
+        typed = None in self.others
+        return [
+            f"data[{kind!r}].{key}" if typed and kind is not None else f"data.{key}"
+            for kind, values in self.others.items()
+            for key, value in values.items()
+            if not is_read(kind, key, value)
+        ]
+
     @property
     def all_times(self) -> list[Tensor]:
         parts: list[Nodes | Edges] = [*self.nodes.values(), *self.edges.values()]
@@ -135,7 +155,14 @@ class TypedGraph:
 
     @cached_property
     def latest(self) -> Tensor:
-        return torch.cat(on_one_scale(self.all_times)).max()
+        return latest_of(self.all_times)
+
+    def span(self, until: Tensor | None) -> float:
+        """The length of the period that ends then, or 1 if it has none; 0 without times."""
+        if until is None or not self.all_times:
+            return 0.0
+        times = torch.cat(on_one_scale([until[None], *self.all_times]))
+        return float(times[0] - times.min()) or 1.0
 
     def features_until(self, kind: Any, until: Tensor | None) -> Tensor:
         """The rows of a type's `x` or `edge_attr` that are dated up to then."""
@@ -169,22 +196,15 @@ class TypedGraph:
         nodes, edges = {}, []
         for kind in dict.fromkeys([*first, *self.nodes]):
             n = self.nodes[kind]
-            widths = (
-                _width(n.x),
-                _scaling(self.features_until(kind, until), settings),
-                _width(n.dates),
-            )
-            nodes[kind] = NodeSchema(n.count, *widths, n.time is not None)
+            scaling = _scaling(self.features_until(kind, until), settings)
+            timed = n.time is not None
+            nodes[kind] = NodeSchema(n.count, _width(n.x), scaling, _width(n.dates), timed)
         for edge, e in self.edges.items():
             weighted = e.weight is not None and settings.edge_weight != "ignore"
             reverse = (edge[0] != edge[2] or settings.reverse_edges) and not self.mirrors[edge]
-            described = (
-                _width(e.attr),
-                _scaling(self.features_until(edge, until), settings),
-                weighted,
-                e.time is not None,
-            )
-            edges.append(EdgeSchema(edge, *described, reverse))
+            scaling = _scaling(self.features_until(edge, until), settings)
+            timed = e.time is not None
+            edges.append(EdgeSchema(edge, _width(e.attr), scaling, weighted, timed, reverse))
         return Schema(nodes, tuple(edges), target, dated=bool(self.dated))
 
     @cached_property
@@ -216,10 +236,11 @@ class TypedGraph:
             found += [(edge, "time", e.timed, edges.time is not None)]
             found += [(edge, "edge_weight", e.weighted, e.weighted and edges.weight is not None)]
         for kind, name, wanted, given in found:
+            if wanted and given and wanted != given:
+                raise ValueError(f"{kind!r} has {given} columns of {name}, and needs {wanted}")
             if wanted != given:
-                raise ValueError(
-                    f"for {kind!r}, the model takes {wanted:d} columns of {name}, not {given:d}"
-                )
+                has = "has" if given else "lacks"
+                raise ValueError(f"{kind!r} {has} {name}, unlike in the graph of training")
         if bool(self.dated) != schema.dated:
             raise ValueError(f"the model takes times as {'dates' if schema.dated else 'numbers'}")
 
@@ -237,19 +258,23 @@ class TypedGraph:
         graph = Graph.from_edges(torch.cat(parts, 1), count, count)
         return CompressedData(adjacency=replace(graph, edge_id=None), num_nodes=count)
 
-    def flat_ids(self, schema: Schema, trained: Schema, ids: Any) -> Tensor | None:
-        """From `ids` by type, each node's place in the id space that was `trained` on, or -1."""
-        if ids is None:
+    def flat_ids(self, schema: Schema, trained: Shape, ids: Any) -> Tensor | None:
+        """From `ids` by type, each node's row in the state of the `trained` model, or -1."""
+        if ids is None or trained.schema is None:
             return None
         if isinstance(ids, str) or (len(self.nodes) == 1 and not isinstance(ids, dict)):
             ids = dict.fromkeys(self.nodes, ids)
         if not isinstance(ids, dict) or ids.keys() != self.nodes.keys():
-            raise ValueError(f"ids must be 'same', or a dict with the keys {list(self.nodes)}")
-        start, parts = _offsets({kind: n.count for kind, n in trained.nodes.items()}), []
+            raise ValueError(
+                f"ids must be 'same', or a dict with the keys {list(self.nodes)}. To get the rows "
+                "of some nodes only, pass nodes="
+            )
+        known = {k: n.count if trained.num_nodes else 0 for k, n in trained.schema.nodes.items()}
+        start, parts = _offsets(known), []
         for kind in schema.nodes:
             count = self.nodes[kind].count
             with naming(kind):
-                rows = state_rows(ids[kind], count, trained.nodes[kind].count)
+                rows = state_rows(ids[kind], count, known[kind])
             rows = torch.arange(count) if rows is None else rows
             parts.append((rows + start[kind]).where(rows >= 0, -1))
         return torch.cat(parts)
@@ -269,6 +294,12 @@ def on_one_scale(times: list[Tensor]) -> list[Tensor]:
     """As float64 if any of them is. Integers stay, since nanoseconds would lose digits."""
     floating = any(time.is_floating_point() for time in times)
     return [time.double() for time in times] if floating else times
+
+
+def latest_of(times: list[Tensor]) -> Tensor:
+    """0 if all are empty."""
+    found = [time.max() for time in times if len(time)]
+    return torch.stack(on_one_scale(found)).max() if found else torch.tensor(0)
 
 
 def _offsets(counts: dict[NodeType, int]) -> dict[NodeType, int]:
@@ -299,6 +330,5 @@ def _scaling(x: Tensor | None, settings: Settings) -> str:
     """Under "mixed", a dense matrix is all numbers."""
     if x is None or len(x) == 0:
         return "none"
-    return (
-        "robust" if settings.scaling == "mixed" and not features.is_sparse(x) else settings.scaling
-    )
+    dense = settings.scaling == "mixed" and not features.is_sparse(x)
+    return "robust" if dense else settings.scaling

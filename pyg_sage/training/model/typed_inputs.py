@@ -18,7 +18,7 @@ from pyg_sage.graph.sparse import to_dense
 from pyg_sage.graph.typed import EdgeType, NodeType, store_of
 from pyg_sage.sampling import NeighborLoader, NeighborSampler
 from pyg_sage.training.model import features, scaling
-from pyg_sage.training.model.schema import NodeSchema, Schema
+from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.typed_graph import Edges, TypedGraph, on_one_scale
 
 _SCALES = 12  # Of an age: the training period, its half, its quarter and so on.
@@ -27,7 +27,7 @@ AGE_WIDTH = _SCALES + 1
 
 def context_width(schema: Schema, kind: NodeType) -> int:
     """A constant, the degree in each relation, and the age of the node and of each of its dates."""
-    node: NodeSchema = schema.nodes[kind]
+    node = schema.nodes[kind]
     degrees = sum(edge[2] == kind for edge in schema.relations)
     return 1 + degrees + AGE_WIDTH * (node.timed + node.dates)
 
@@ -36,9 +36,8 @@ def encoded_ages(ages: Tensor, span: float) -> Tensor:
     """From [N, D] times before the seed's: how recent each is on several scales, and its sign."""
     ages = (ages / span).float()[..., None]
     recency = (ages.abs() * -(2.0 ** torch.arange(_SCALES))).clamp_(min=-20).exp_()
-    return (
-        torch.cat([recency, (ages < 0) * -2.0 + 1], -1).mul_(~ages.isnan()).nan_to_num_().flatten(1)
-    )
+    columns = torch.cat([recency, (ages < 0) * -2.0 + 1], -1)
+    return columns.mul_(~ages.isnan()).nan_to_num_().flatten(1)
 
 
 class TypedInputs:
@@ -49,8 +48,9 @@ class TypedInputs:
         self.graph, self.moments, self.timed = graph, model.moments, self.schema.span > 0
         graph.check(self.schema)
         self.start, self.rows, state = graph.offsets(self.schema), None, []
+        ids = graph.flat_ids(self.schema, model.shape, ids)
         if model.shape.num_nodes:
-            flat, ids = graph.flat(self.schema), graph.flat_ids(self.schema, self.schema, ids)
+            flat = graph.flat(self.schema)
             self.rows = model.preprocessor.rows(flat, ids)
             state = [part.cpu() for part in model.preprocessor.state(flat, self.rows)]
         self.state = {

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from pyg_sage.graph.attributes import node_ids
-from pyg_sage.graph.typed import EdgeType, NodeType, naming, store_of
+from pyg_sage.graph.typed import EdgeType, NodeType, store_of
 from pyg_sage.nn import HeteroSAGENet
 from pyg_sage.nn.stack import evaluating
 from pyg_sage.nn.typed_encoder import TypedEncoder
@@ -19,7 +18,7 @@ from pyg_sage.training.model.neighborhoods import are_few
 from pyg_sage.training.model.networks import Network, headless, layer_options, scale_roots
 from pyg_sage.training.model.preprocessor import Preprocessor
 from pyg_sage.training.model.schema import Schema
-from pyg_sage.training.model.seeds import Seeds
+from pyg_sage.training.model.seeds import Seeds, chosen
 from pyg_sage.training.model.state import rows_of
 from pyg_sage.training.model.typed_graph import TypedGraph
 from pyg_sage.training.model.typed_inputs import AGE_WIDTH, TypedInputs, context_width
@@ -82,11 +81,7 @@ class TypedModel(Model):
         self, data: Any, edge_index: Any = None, edge_weight: Any = None, *, ids: Any = None
     ) -> Tensor:
         """As `Model.forward`, for the rows that `predict` returns. It takes a whole graph."""
-        if edge_index is not None or edge_weight is not None:
-            raise ValueError("this model has types, times or edge features: pass it a graph")
-        inputs = TypedInputs(self, TypedGraph.of(data), ids)
-        if any(getattr(store.get("x"), "requires_grad", False) for store in data.node_stores):
-            raise ValueError("no gradient reaches x in a model with types, times or edge features")
+        inputs = TypedInputs(self, whole_graph(data, edge_index, edge_weight), ids)
         seeds = Seeds.of(inputs.graph, self.node_type)
         loader = inputs.loader(seeds.kind, seeds.nodes, seeds.time, exact=True)
         batch = inputs.batch(loader(torch.arange(len(seeds.nodes))), seeds.time)
@@ -118,15 +113,10 @@ class TypedModel(Model):
                 return self.infer_whole(inputs, list(self.schema.nodes), embeddings)
             every = (Seeds.at(graph, kind, None, time) for kind in self.schema.nodes)
             return {seeds.kind: self.infer(inputs, seeds, embeddings) for seeds in every}
-        if isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
-            kind, nodes = nodes
-            if kind not in (self.schema.nodes if embeddings else [self.node_type]):
-                raise ValueError(f"the model has no such output for the node type {kind!r}")
         if nodes is None and time is None and not embeddings:
             return self.infer(inputs, Seeds.of(graph, kind), embeddings)
-        with naming(kind):
-            nodes = None if nodes is None else node_ids(nodes, graph.nodes[kind].count, "nodes")
-        seeds = Seeds.at(graph, kind, nodes, time)
+        kinds = list(self.schema.nodes) if embeddings else [kind]
+        seeds = Seeds.at(graph, *chosen(graph, nodes, kinds), time)
         if not (embeddings and nodes is None):
             seeds.check_born(graph)
         return self.infer(inputs, seeds, embeddings)
@@ -142,15 +132,19 @@ class TypedModel(Model):
         kind, nodes, time = seeds
         if time is None and not are_few(nodes, inputs.graph.nodes[kind].count):
             return self.infer_whole(inputs, [kind], embeddings, world)[kind][nodes]
+        step, places = self.settings.batch_size, None
+        if time is None:  # All the neighbourhoods together are no larger than the graph.
+            (nodes, places), step = nodes.unique(return_inverse=True), len(nodes)
         net = headless(self.net) if embeddings else self.net
-        loader, mine = inputs.loader(*seeds, exact=True), torch.arange(len(nodes))
+        loader, mine = inputs.loader(kind, nodes, time, exact=True), torch.arange(len(nodes))
         mine = mine if world is None else mine[world.rows(len(mine))]
         parts = [torch.empty(0, net.out_channels if net.head else net._width(net.num_layers - 1))]
         with evaluating(self), evaluating(net):
-            for items in filter(len, mine.split(self.settings.batch_size)):
+            for items in filter(len, mine.split(step)):
                 batch = inputs.batch(loader(items), None if time is None else time[items])
                 parts.append(self._apply_to(net, batch, kind).float().cpu())
-        return torch.cat(parts) if world is None else world.gather(torch.cat(parts))
+        out = torch.cat(parts) if world is None else world.gather(torch.cat(parts))
+        return out if places is None else out[places]
 
     def infer_whole(
         self, inputs: TypedInputs, kinds: list[NodeType], embeddings: bool, world: Any = None
@@ -166,6 +160,16 @@ class TypedModel(Model):
 
     def _sided(self, data: Data, time: Any = None) -> Any:
         raise ValueError("this model predicts the labels of nodes: use train_links for links")
+
+
+def whole_graph(data: Any, edge_index: Any, edge_weight: Any) -> TypedGraph:
+    """From the arguments of a model's `forward`."""
+    if edge_index is not None or edge_weight is not None:
+        raise ValueError("this model has types, times or edge features: pass it a graph")
+    graph = TypedGraph.of(data)
+    if any(getattr(store.get("x"), "requires_grad", False) for store in data.node_stores):
+        raise ValueError("no gradient reaches x in a model with types, times or edge features")
+    return graph
 
 
 def on_device(batch: Data, device: torch.device) -> Data:

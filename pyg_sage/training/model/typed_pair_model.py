@@ -10,8 +10,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_sage.graph import CompressedData
-from pyg_sage.graph.attributes import node_ids
-from pyg_sage.graph.typed import NodeType, naming
+from pyg_sage.graph.typed import NodeType
 from pyg_sage.training import placement
 from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.flat_inputs import flat_features
@@ -19,9 +18,9 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import Network
 from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.model.preprocessor import Preprocessor
-from pyg_sage.training.model.seeds import Seeds
+from pyg_sage.training.model.seeds import Seeds, chosen
 from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_model import Moments
+from pyg_sage.training.model.typed_model import Moments, whole_graph
 
 
 class TypedPairModel(Model):
@@ -50,11 +49,7 @@ class TypedPairModel(Model):
         self, data: Any, edge_index: Any = None, edge_weight: Any = None, *, ids: Any = None
     ) -> Any:
         """As `Model.forward`, from a whole graph. For a `HeteroData`, a dict by node type."""
-        if edge_index is not None or edge_weight is not None:
-            raise ValueError("this model has types, times or edge features: pass it a graph")
-        graph, rows = self._opened(data, ids)
-        if any(getattr(store.get("x"), "requires_grad", False) for store in data.node_stores):
-            raise ValueError("no gradient reaches x in a model with types, times or edge features")
+        graph, rows = self._opened(whole_graph(data, edge_index, edge_weight), ids)
         inputs = self.preprocessor(self.flattened(graph), rows).to(self._device)
         x = self._encode(inputs.x, rows)
         out = self.net(x, inputs.adjacency.edge_index(), inputs.get("edge_weight"))
@@ -62,7 +57,9 @@ class TypedPairModel(Model):
 
     def score(self, data: Any, pairs: Tensor, ids: Any = None, *, time: Any = None) -> Tensor:
         """See `Model.score`."""
-        graph, rows = self._opened(data, ids)
+        graph, rows = self._opened(TypedGraph.of(data), ids)
+        if self.settings.popularity and graph.target not in graph.times:  # Sides decide degrees.
+            graph = self._with_sides(graph)
         pairs = graph.placed_pairs(pairs, "pairs")
         parts = {}
         for asked, past, z in self._snapshots(graph, rows, pairs, time):
@@ -76,14 +73,12 @@ class TypedPairModel(Model):
     ) -> tuple[Tensor, Tensor]:
         """See `Model.recommend`."""
         self._check_recommending(k)
-        graph, rows = self._opened(data, ids)
-        ends = graph.target[::2]
-        if self.shape.two_sided and graph.side is None:
-            graph = replace(graph, side=self._sided(graph.links).side)
+        graph, rows = self._opened(TypedGraph.of(data), ids)
+        graph, ends = self._with_sides(graph), graph.target[::2]
         if every := nodes is None:
             nodes = None if graph.side is None else ~graph.side[graph.rows(ends[0])]
-        kind, sources = _chosen(graph, nodes, ends)
-        targets, scores = {}, {}
+        kind, sources = chosen(graph.typed, nodes, ends)
+        sources, targets, scores = sources + graph.rows(kind).start, {}, {}
         for asked, past, z in self._snapshots(graph, rows, sources[None], time, not every):
             links = past.known()
             targets[asked], scores[asked] = links.best(self.scorer(z, links), sources[asked], k)
@@ -91,21 +86,28 @@ class TypedPairModel(Model):
         return (_in_order(targets, graph) - start).clamp(min=-1), _in_order(scores, graph)
 
     def _infer(self, data: Any, ids: Any, nodes: Any, time: Any, embeddings: bool) -> Any:
-        graph, rows = self._opened(data, ids)
-        chosen = torch.arange(graph.num_nodes)
+        graph, rows = self._opened(TypedGraph.of(data), ids)
+        wanted = torch.arange(graph.num_nodes)
         if nodes is not None:
-            chosen = _chosen(graph, nodes, [*self.schema.nodes])[1]
-        found = self._snapshots(graph, rows, chosen[None], time, nodes is not None)
-        out = _in_order({asked: z[chosen[asked]] for asked, _, z in found}, graph)
+            kind, wanted = chosen(graph.typed, nodes, list(self.schema.nodes))
+            wanted = wanted + graph.rows(kind).start
+        found = self._snapshots(graph, rows, wanted[None], time, nodes is not None)
+        out = _in_order({asked: z[wanted[asked]] for asked, _, z in found}, graph)
         return _by_type(out, graph) if nodes is None and isinstance(data, HeteroData) else out
 
-    def _opened(self, data: Any, ids: Any) -> tuple[FlatGraph, Tensor | None]:
+    def _with_sides(self, graph: FlatGraph) -> FlatGraph:
+        """Training may have found them itself."""
+        if self.shape.two_sided and graph.side is None:
+            return replace(graph, side=self._sided(graph.links).side)
+        return graph
+
+    def _opened(self, typed: TypedGraph, ids: Any) -> tuple[FlatGraph, Tensor | None]:
         """The graph, and each node's row in the per-node state.
 
         A graph with times is known by the past that training saw, whatever has happened since.
         """
-        graph = FlatGraph.of(TypedGraph.of(data), self.schema)
-        ids = graph.typed.flat_ids(self.schema, self.schema, ids)
+        graph = FlatGraph.of(typed, self.schema)
+        ids = typed.flat_ids(self.schema, self.shape, ids)
         if not self.shape.num_nodes:
             return graph, None
         if ids is None and self.schema.until is not None:
@@ -143,19 +145,6 @@ class TypedPairModel(Model):
 
 def _as_time(time: float) -> Tensor:
     return torch.tensor(time, dtype=torch.long if isinstance(time, int) else torch.float64)
-
-
-def _chosen(graph: FlatGraph, nodes: Any, kinds: Any) -> tuple[NodeType, Tensor]:
-    """The type and the flat ids of `nodes`, which are of the first of the `kinds` unless named."""
-    kind = kinds[0]
-    if isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
-        kind, nodes = nodes
-        if kind not in kinds:
-            raise ValueError(f"the type of nodes must be one of {list(kinds)}, not {kind!r}")
-    count = graph.typed.nodes[kind].count
-    with naming(kind):
-        ids = torch.arange(count) if nodes is None else node_ids(nodes, count, "nodes")
-    return kind, ids + graph.rows(kind).start
 
 
 def _in_order(parts: dict[Tensor, Tensor], graph: FlatGraph) -> Tensor:

@@ -27,6 +27,16 @@ _NEARLY_ALL = 0.9
 _EXTREME = 0.05  # The fraction of the numbers, at either end, that counts as a class.
 
 
+def is_among(value: Any, passed: Sequence[Any]) -> bool:
+    """Whether an attribute was passed as an argument too, perhaps in another dtype."""
+    if any(value is given for given in passed):
+        return True
+    tensors = (given for given in passed if isinstance(given, Tensor))
+    return isinstance(value, Tensor) and any(
+        value.shape == given.shape and bool((value.cpu() == given.cpu()).all()) for given in tensors
+    )
+
+
 class EdgeProblem(Problem):
     foreign_settings = (
         "consistency",
@@ -42,7 +52,7 @@ class EdgeProblem(Problem):
         self, data: Data, pairs: Any, y: Any, time: Any, split: Sequence[Any], task: Any, seed: int
     ) -> None:
         graph = compress(data)
-        passed = [key for key, value in data.items() if any(value is v for v in (pairs, y, time))]
+        passed = [key for key, value in data.items() if is_among(value, (pairs, y, time))]
         super().__init__(data, graph, (*NODE_LABELS, "side", *passed))
         self.identity = []
         self._adopt(PairLabels.of(pairs, y, time, split, task, graph.num_nodes, seed))

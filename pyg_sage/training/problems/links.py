@@ -65,7 +65,7 @@ class LinkProblem(Problem):
         if find_sides and "side" not in graph:
             self._find_sides(data)
         #: The graph that a refit trains on, if that is not this one with the validation pairs.
-        self.whole = compress(refit, sided=True) if isinstance(refit, Data) else None
+        self.whole = None if isinstance(refit, bool | None) else compress(refit, sided=True)
         if self.whole is not None:
             _check_refit(self.whole, graph)
         origin = None
@@ -78,7 +78,7 @@ class LinkProblem(Problem):
             links = replace(data, data=self.given)
             if data.test.pos.size(1) == 0:
                 origin, self.whole = graph.adjacency, graph if self.whole is None else self.whole
-        self.refit = refit if refit is None else isinstance(refit, Data) or bool(refit)
+        self.refit = refit if isinstance(refit, bool | None) else True
         self.target, self.identity = None, []
         self._note_parts(data)
         self.identity.append(graph.get("side"))

@@ -1,6 +1,6 @@
 """Which relation of a typed graph is to be predicted, and which others only repeat one."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,27 +16,46 @@ _NEARLY_ALL = 0.9
 def mirrors_of(graph: TypedGraph, target: EdgeType | None) -> dict[EdgeType, EdgeType]:
     """The relations that list just another's pairs in reverse, each with that other one.
 
-    Of two such, the target is the original, or else the one with more attributes.
+    Of two such, the target is the original, or else the one with times or more attributes.
     """
 
-    def rank(kind: EdgeType) -> tuple[bool, int, bool]:
+    def rank(kind: EdgeType) -> tuple[bool, bool, int, bool]:
         own = graph.edges[kind]
-        lacks = sum(value is None for value in (own.time, own.attr, own.weight))
-        return kind != target, lacks, kind[1].startswith("rev_")
-
-    def reverses(kind: EdgeType, other: EdgeType) -> bool:
-        pairs, others = (graph.edges[k].graph.edge_index() for k in (kind, other))
-        if pairs.size(1) == 0:
-            return others.size(1) == 0 and named_reverse(kind, [other]) is not None
-        return bool(among(pairs.flip(0), others).all() and among(others.flip(0), pairs).all())
+        lacks = (own.attr is None) + (own.weight is None)
+        return kind != target, own.time is None, lacks, kind[1].startswith("rev_")
 
     found: dict[EdgeType, EdgeType] = {}
     kinds = sorted(graph.edges, key=rank)
     for i, kind in enumerate(kinds):
         for other in kinds[:i]:
-            if other not in found and kind[::2] == other[::-2] and reverses(kind, other):
+            if other not in found and _reverses(graph, kind, other):
                 found[kind] = other
     return found
+
+
+def _reverses(graph: TypedGraph, kind: EdgeType, other: EdgeType) -> bool:
+    if kind[::2] != other[::-2]:
+        return False
+    pairs, others = (graph.edges[k].graph.edge_index() for k in (kind, other))
+    if pairs.size(1) == 0:
+        return others.size(1) == 0 and named_reverse(kind, [other]) is not None
+    return bool(among(pairs.flip(0), others).all() and among(others.flip(0), pairs).all())
+
+
+def check_reverses_have_times(graph: TypedGraph) -> None:
+    """A relation without times always exists, so it must not repeat one that has them."""
+    timed = [kind for kind, edges in graph.edges.items() if edges.time is not None]
+    for kind in (kind for kind in graph.edges if kind not in timed):
+        for other in timed:
+            if named_reverse(kind, [other]) or _reverses(graph, kind, other):
+                refuse_untimed(kind, other)
+
+
+def refuse_untimed(kind: EdgeType, timed: EdgeType) -> NoReturn:
+    raise ValueError(
+        f"{kind} repeats the links of {timed} without their times, and would show the future: "
+        "give it times, or remove it"
+    )
 
 
 def target_relation(graph: TypedGraph, given: Any, may_be_new: bool) -> EdgeType:

@@ -62,10 +62,8 @@ class TypedEdgeProblem(EdgeProblem, TypedPairs):
         for kind, edges in graph.typed.edges.items():
             if {*kind[::2]} != {*graph.target[::2]} or (self.timed and edges.time is not None):
                 continue
-            linked, bare = (
-                self._linked(graph.pairs(kind)),
-                edges.weight is None and edges.attr is None,
-            )
+            linked = self._linked(graph.pairs(kind))
+            bare = edges.weight is None and edges.attr is None
             if kind in echoes or self._edges_tell_labels(linked):
                 found[kind] = bare and bool(linked[self.used].all())
         return found

@@ -22,7 +22,7 @@ from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.typed_graph import TypedGraph
 from pyg_sage.training.problems import link_splits
 from pyg_sage.training.problems.links import LinkProblem
-from pyg_sage.training.problems.relations import echoes_of
+from pyg_sage.training.problems.relations import echoes_of, refuse_untimed
 from pyg_sage.training.problems.typed_pairs import TypedPairs
 from pyg_sage.training.settings import Settings, changed
 from pyg_sage.training.tasks.held_out import sealed
@@ -61,7 +61,7 @@ class TypedLinkProblem(TypedPairs, LinkProblem):
         else:
             self._split_at_random(whole, data, split, seed)
         self.forms += [self.wider]
-        self.refit = refit if refit is None else not isinstance(refit, bool) or refit
+        self.refit = refit if isinstance(refit, bool | None) else True
         self.whole: Any = None
         if not isinstance(refit, bool | None):
             self.whole = _to_refit(refit, whole)
@@ -104,10 +104,7 @@ class TypedLinkProblem(TypedPairs, LinkProblem):
         edges = whole.typed.edges
         for kind in echoes_of(whole, whole.pairs(whole.target)):
             if edges[kind].time is None and edges[whole.target].time is not None:
-                raise ValueError(
-                    f"{kind} repeats the links of {whole.target} without their times, and would "
-                    "show the future: give it times, or remove it"
-                )
+                refuse_untimed(kind, whole.target)
         starts = link_splits.period_starts(whole, split)
         if not starts:
             raise ValueError(f"{whole.target} has no edges to learn from")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,14 +14,16 @@ from pyg_sage.graph.typed import NodeType
 from pyg_sage.training import typed_defaults
 from pyg_sage.training.baselines.typed_nodes import typed_baselines
 from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+from pyg_sage.training.model.typed_graph import TypedGraph
 from pyg_sage.training.model.typed_inputs import TypedInputs
 from pyg_sage.training.model.typed_model import TypedModel
 from pyg_sage.training.problems.graph_lists import Parts
 from pyg_sage.training.problems.nodes import NodeProblem
 from pyg_sage.training.problems.problem import Baselines
+from pyg_sage.training.problems.relations import check_reverses_have_times
 from pyg_sage.training.settings import (
     LINK_SETTINGS,
     STATE_SETTINGS,
@@ -61,8 +62,7 @@ class TypedNodeProblem(NodeProblem):
         self.seeds, own = Seeds.of(typed, self.kind), typed.others[self.kind]
         self.seeds.check_born(typed)
         self.one_a_node = "input_nodes" not in own
-        if any(n.dates is not None for n in typed.nodes.values()) and not typed.all_times:
-            raise ValueError("dates are read as of a seed's time, and no node or edge has a time")
+        check_reverses_have_times(typed)
         if typed.all_times and not typed.edges:
             raise ValueError("the graph has times, but no edges")
         table = Data(**{key: value for key, value in own.items() if key not in _SEEDS})
@@ -71,7 +71,8 @@ class TypedNodeProblem(NodeProblem):
             labels = _split_by_time(labels, table, self.seeds.time, task)
         elif self.seeds.time is not None and "input_time" not in own:
             self.notes.append("The labelled nodes have no time of their own, and see all times.")
-        self._note_others(data, (*labels.read, *_SEEDS))
+        read = *labels.read, *_SEEDS
+        self.note_unread(typed.unread(lambda kind, key, _: kind == self.kind and key in read))
         self._adopt(labels)
         self.identity += [*typed.tensors, *self.seeds[1:]]
         if inductive and not self.one_a_node:
@@ -81,20 +82,9 @@ class TypedNodeProblem(NodeProblem):
             self.typed = self.stages[0]
         self.given = self.graph = self.typed.flat(self.typed.schema(Settings(), self.kind))
 
-    def _note_others(self, data: Data | HeteroData, read: tuple[str, ...]) -> None:
-        typed = isinstance(data, HeteroData)
-        self.note_unread(
-            [
-                f"data[{kind!r}].{key}" if typed and kind is not None else f"data.{key}"
-                for kind, values in self.typed.others.items()
-                for key in values
-                if kind != self.kind or key not in read
-            ]
-        )
-
     def _subgraph(self, graph: Any, kept: dict[str, Tensor]) -> Any:
-        if self.seeds.time is not None and len(kept[self.kind]) == len(self.seeds.nodes):
-            self.seeds = self.seeds._replace(time=self.seeds.time[kept[self.kind]])
+        """The last call keeps all the nodes, and leaves the seeds' times in their order."""
+        self.seeds = self.seeds._replace(time=Seeds.of(graph, self.kind).take(kept[self.kind]).time)
         return graph.subgraph(kept)
 
     @property
@@ -126,20 +116,14 @@ class TypedNodeProblem(NodeProblem):
                 if not self.one_a_node:
                     raise ValueError(f"{name} needs one label a node, and so no input_nodes")
 
-    @cached_property
-    def _span(self) -> float:
-        if self._until is None:
-            return 0.0
-        times = torch.cat(on_one_scale([self._until[None], *self.typed.all_times]))
-        return float(times[0] - times.min()) or 1.0
-
     def shape(self, settings: Settings) -> Shape:
         schema = self.typed.schema(settings, self.kind, self._until)
-        return replace(super().shape(settings), schema=replace(schema, span=self._span))
+        schema = replace(schema, span=self.typed.span(self._until))
+        return replace(super().shape(settings), schema=schema)
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:
         graph = self.stages[2] if self.stages else self.typed
-        return typed_baselines(graph, self.seeds, self.labels, self._span, metric)
+        return typed_baselines(graph, self.seeds, self.labels, self.typed.span(self._until), metric)
 
     def task(
         self, settings: Settings, shape: Shape, metrics: tuple[Metric, ...], world: World
@@ -149,12 +133,14 @@ class TypedNodeProblem(NodeProblem):
         model.moments.fit(self.typed, self._until)
         if settings.has_state:
             others = self.graph.num_nodes - len(seen.y)
-            padded = replace(
-                seen, y=torch.cat([seen.y, seen.y.new_empty(others, *seen.y.shape[1:])])
-            )
-            model.preprocessor.fit(self.graph, padded.known())
-        if (init := self.start.init) is not None and init.shape.schema is not None:
-            ids = self.typed.flat_ids(model.schema, init.shape.schema, self.start.ids)
+            y = torch.cat([seen.y, seen.y.new_empty(others, *seen.y.shape[1:])])
+            model.preprocessor.fit(self.graph, replace(seen, y=y).known())
+        if (init := self.start.init) is not None and (old := init.shape.schema) is not None:
+            ids = self.start.ids
+            # With another labelled type, the same graph has another numbering.
+            if ids is None and fingerprint(self.typed.flat(old).adjacency) in init.shape.graphs:
+                ids = "same"
+            ids = self.typed.flat_ids(model.schema, init.shape, ids)
             self.start.transfer(model, self.graph, ids)
         inputs = TypedInputs(model, self.typed)
         seeds = self.seeds.take(torch.arange(len(seen.y)))
@@ -191,11 +177,9 @@ def _split_by_time(labels: Labels, table: Data, time: Tensor, task: str | None) 
         f"{name}_mask": torch.zeros(len(time), dtype=torch.bool).index_fill_(0, part, True)
         for name, part in {"train": train, "val": valid, "test": test}.items()
     }
-    out = Labels.of(
-        Data(y=table.y, num_classes=table.get("num_classes"), **masks), len(time), 0, task
-    )
-    how = (
-        f"{labels.split.partition(', and')[0]}, and the latest to validate" if given else "by time"
-    )
+    masked = Data(y=table.y, num_classes=table.get("num_classes"), **masks)
+    out, how = Labels.of(masked, len(time), 0, task), "by time"
+    if given:
+        how = f"{labels.split.partition(', and')[0]}, and the latest to validate"
     sizes = f"({len(train):,} / {len(valid):,} / {len(test):,} labels)"
     return replace(out, split=f"{how} {sizes}", read=labels.read, notes=labels.notes)

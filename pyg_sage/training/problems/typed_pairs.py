@@ -13,8 +13,9 @@ from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.flat_inputs import input_width
 from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+from pyg_sage.training.model.typed_graph import TypedGraph
 from pyg_sage.training.model.typed_pair_model import TypedPairModel
+from pyg_sage.training.problems.edges import is_among
 from pyg_sage.training.problems.problem import NODE_LABELS, Problem
 from pyg_sage.training.problems.relations import mirrors_of, target_relation
 from pyg_sage.training.settings import Settings
@@ -31,29 +32,25 @@ class TypedPairs(Problem):
         """All of `data`. The `passed` pairs, labels and times may be attributes of it too."""
         typed, self.notes = TypedGraph.of(data), []
         target = target_relation(typed, edge_type, may_be_new=bool(passed))
-        if any(n.dates is not None for n in typed.nodes.values()) and not typed.all_times:
-            raise ValueError("dates are read as of a pair's time, and no node or edge has a time")
+        plain = not isinstance(data, HeteroData)
         self.mirrors = mirrors_of(typed, target)
         for mirror, kind in self.mirrors.items():
             self.notes.append(f"{mirror} is not read: the model makes it by reversing {kind}.")
-        plain = not isinstance(data, HeteroData)
-        self.note_unread(
-            [
-                f"data.{key}" if plain or kind is None else f"data[{kind!r}].{key}"
-                for kind, values in typed.others.items()
-                for key, value in values.items()
-                if key not in (*NODE_LABELS, *["side"] * plain)
-                and kind not in self.mirrors
-                and not any(value is given for given in passed)
-            ]
-        )
+
+        def is_read(kind: Any, key: str, value: Any) -> bool:
+            usual = key in NODE_LABELS or (plain and key == "side")
+            return usual or kind in self.mirrors or is_among(value, passed)
+
+        self.note_unread(typed.unread(is_read))
         whole = FlatGraph.of(typed, self._schema(typed, Settings(), target))
         self.given, self.forms = whole.messages, [whole]
         self.identity = [*typed.tensors, whole.pairs(target), whole.side]
         return whole
 
-    def _schema(self, typed: TypedGraph, settings: Settings, target: EdgeType) -> Schema:
-        schema, mirrored = typed.schema(settings, target), self.mirrors.values()
+    def _schema(
+        self, typed: TypedGraph, settings: Settings, target: EdgeType, until: Tensor | None = None
+    ) -> Schema:
+        schema, mirrored = typed.schema(settings, target, until), self.mirrors.values()
         edges = tuple(
             replace(edge, reverse=edge.kind[0] != edge.kind[2] or edge.kind in mirrored)
             for edge in schema.edges
@@ -68,18 +65,15 @@ class TypedPairs(Problem):
 
     def shape(self, settings: Settings) -> Shape:
         flat = self.flat
-        schema = self._schema(flat.typed, settings, flat.target)
-        if times := [time.min() for time in flat.typed.all_times if len(time)]:
-            end, *starts = on_one_scale(
-                [flat.now if flat.horizon is None else flat.horizon, *times]
-            )
-            schema = replace(schema, span=max(0.0, float(end - min(starts))) or 1.0)
+        schema = self._schema(flat.typed, settings, flat.target, flat.horizon)
+        span = flat.typed.span(flat.now if flat.horizon is None else flat.horizon)
+        until = None if self.until is None else self.until.item()
         names = (form.fingerprint for form in self.forms)
         return replace(
             Shape.of(settings, flat.messages, names, self.target),
             num_features=input_width(schema) * settings.use_features,
             two_sided=flat.side is not None,
-            schema=replace(schema, until=None if self.until is None else self.until.item()),
+            schema=replace(schema, span=span, until=until),
         )
 
     def new_model(
@@ -89,6 +83,6 @@ class TypedPairs(Problem):
         typed.check(model.schema)
         model.moments.fit(typed, self.flat.horizon)
         model.fit_inputs(graph := model.flattened(self.flat))
-        if start.init is not None and (old := start.init.shape.schema) is not None:
-            start.transfer(model, graph, typed.flat_ids(model.schema, old, start.ids))
+        if start.init is not None:
+            start.transfer(model, graph, typed.flat_ids(model.schema, start.init.shape, start.ids))
         return model

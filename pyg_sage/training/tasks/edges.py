@@ -53,10 +53,8 @@ class EdgeTask(Task):
             chosen = asked[items % len(asked)]  # Folds differ in size, and epochs must not.
             seeds, ends = self.labels.pairs[:, chosen].unique(return_inverse=True)
             batch = self.sample(seeds, weight)
-            batch.ends, batch.y = (
-                ends.to(batch.n_id.device),
-                self.labels.y[chosen].to(batch.n_id.device),
-            )
+            device = batch.n_id.device
+            batch.ends, batch.y = ends.to(device), self.labels.y[chosen].to(device)
             yield batch
 
     def loss(self, batch: Data, out: Tensor, decoder: Decoder | None) -> Tensor:
