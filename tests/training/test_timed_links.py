@@ -161,3 +161,12 @@ def test_of_two_mirrors_the_one_with_times_is_read():
     del data[seen].time
     data[seen].edge_attr, data[seen].edge_weight = torch.rand(400, 1), torch.rand(400)
     assert TypedLinkProblem(data, 0, edge_type=BUYS).mirrors[seen] == VIEWS
+
+
+@pytest.mark.parametrize("how", ["ids", "labels"])
+def test_a_later_user_changes_no_score(how):
+    data, model, pairs = events(True)[0], trained(True, how).model, [[0, 5], [3, 9]]
+    expected = model.score(data, pairs, time=350)
+    data["user"].num_nodes = 31
+    data[BUYS].edge_index[0, -1] = 30
+    assert_close(model.score(data, pairs, time=350), expected)

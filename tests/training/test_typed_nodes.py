@@ -313,3 +313,15 @@ def test_the_baselines_columns_are_weighted_means(monkeypatch):
     means = rows.view(2, 150, 3).sum(0) / weight.view(2, 150, 1).sum(0)
     masks = paper.train_mask, paper.val_mask, paper.test_mask
     assert_close(found[0][:, [-4, -3, -1]], torch.cat([means[mask] for mask in masks]))
+
+
+def test_a_repeated_node_has_its_neighbours_read_once(monkeypatch):
+    data, edges, batch = library(), [], TypedInputs.batch
+    model = train(data, replace(ONCE, fanouts=(2,), batch_size=4)).model
+
+    def counted(self, sample, time):
+        edges.append(sample.num_edges)
+        return batch(self, sample, time)
+
+    monkeypatch.setattr(TypedInputs, "batch", counted)
+    assert len(model.predict(data, nodes=[5] * 8)) == 8 and edges == [2]

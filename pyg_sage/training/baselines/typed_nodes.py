@@ -14,6 +14,7 @@ from pyg_sage.training.baselines.boosting import capped
 from pyg_sage.training.baselines.nodes import MAX_ROWS, MEANS, SPREAD, boosted, propagated, reduced
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.features import neighbor_mean
+from pyg_sage.training.model.flat_ids import flat_edges
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.typed_graph import TypedGraph
@@ -33,7 +34,7 @@ def typed_baselines(
     timed, found = seeds.time is not None, {}
     settings = Settings((_LATEST if timed else -1,), 1, reverse_edges=True, recency=float(timed))
     if not timed and torch.equal(seeds.nodes, torch.arange(len(seeds.nodes))):
-        flat = graph.flat(graph.schema(settings, seeds.kind))
+        flat = flat_edges(graph, graph.schema(settings, seeds.kind))
         found[SPREAD] = propagated(flat.adjacency, labels, metric)
     graph = _narrowed(graph, timed)
     schema = replace(graph.schema(settings, seeds.kind), span=span)

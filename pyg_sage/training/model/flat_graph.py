@@ -17,6 +17,7 @@ from pyg_sage.graph.csr import as_pairs
 from pyg_sage.graph.sides import checked_side
 from pyg_sage.graph.transforms import as_edges, with_pairs
 from pyg_sage.graph.typed import EdgeType, NodeType
+from pyg_sage.training.model.flat_ids import offsets
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.links import DatedLinks, Links
 from pyg_sage.training.model.schema import Schema
@@ -56,7 +57,7 @@ class FlatGraph:
 
     def rows(self, kind: NodeType) -> slice:
         """Where a type's nodes are."""
-        start = self.typed.offsets(self.schema)[kind]
+        start = offsets(self.typed, self.schema)[kind]
         return slice(start, start + self.typed.nodes[kind].count)
 
     def placed(self, ids: Tensor, kind: NodeType, name: str) -> Tensor:

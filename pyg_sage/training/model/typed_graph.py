@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,13 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from pyg_sage.datasets.splits import checked_times
-from pyg_sage.graph import CompressedData, Graph
+from pyg_sage.graph import Graph
 from pyg_sage.graph.arrays import as_dates, as_numbers
 from pyg_sage.graph.attributes import Level, select, split_attributes, take_apart
 from pyg_sage.graph.typed import EdgeType, NodeType, naming, typed_graphs
 from pyg_sage.training.model import features
 from pyg_sage.training.model.graphs import checked_weights, subgraph_edges
 from pyg_sage.training.model.schema import EdgeSchema, NodeSchema, Schema
-from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.state import state_rows
 from pyg_sage.training.settings import Settings
 
 PLAIN: NodeType = "node"  #: The one node type of a `Data`.
@@ -244,41 +241,6 @@ class TypedGraph:
         if bool(self.dated) != schema.dated:
             raise ValueError(f"the model takes times as {'dates' if schema.dated else 'numbers'}")
 
-    def offsets(self, schema: Schema) -> dict[NodeType, int]:
-        """Where each type begins in one id space."""
-        return _offsets({kind: self.nodes[kind].count for kind in schema.nodes})
-
-    def flat(self, schema: Schema) -> CompressedData:
-        """All the edges, both ways, in that id space."""
-        start, count = self.offsets(schema), sum(nodes.count for nodes in self.nodes.values())
-        parts = [torch.empty(2, 0, dtype=torch.long)]
-        for kind, edges in self.edges.items():
-            pairs = edges.graph.edge_index() + torch.tensor([[start[kind[0]]], [start[kind[2]]]])
-            parts += [pairs] if self.mirrors[kind] else [pairs, pairs.flip(0)]
-        graph = Graph.from_edges(torch.cat(parts, 1), count, count)
-        return CompressedData(adjacency=replace(graph, edge_id=None), num_nodes=count)
-
-    def flat_ids(self, schema: Schema, trained: Shape, ids: Any) -> Tensor | None:
-        """From `ids` by type, each node's row in the state of the `trained` model, or -1."""
-        if ids is None or trained.schema is None:
-            return None
-        if isinstance(ids, str) or (len(self.nodes) == 1 and not isinstance(ids, dict)):
-            ids = dict.fromkeys(self.nodes, ids)
-        if not isinstance(ids, dict) or ids.keys() != self.nodes.keys():
-            raise ValueError(
-                f"ids must be 'same', or a dict with the keys {list(self.nodes)}. To get the rows "
-                "of some nodes only, pass nodes="
-            )
-        known = {k: n.count if trained.num_nodes else 0 for k, n in trained.schema.nodes.items()}
-        start, parts = _offsets(known), []
-        for kind in schema.nodes:
-            count = self.nodes[kind].count
-            with naming(kind):
-                rows = state_rows(ids[kind], count, known[kind])
-            rows = torch.arange(count) if rows is None else rows
-            parts.append((rows + start[kind]).where(rows >= 0, -1))
-        return torch.cat(parts)
-
     def subgraph(self, kept: dict[NodeType, Tensor]) -> "TypedGraph":
         """Those nodes, in that order, and all of the other types."""
         ids = {kind: kept.get(kind, torch.arange(n.count)) for kind, n in self.nodes.items()}
@@ -300,10 +262,6 @@ def latest_of(times: list[Tensor]) -> Tensor:
     """0 if all are empty."""
     found = [time.max() for time in times if len(time)]
     return torch.stack(on_one_scale(found)).max() if found else torch.tensor(0)
-
-
-def _offsets(counts: dict[NodeType, int]) -> dict[NodeType, int]:
-    return dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
 
 
 def _take(value: Tensor | None, ids: Tensor | None) -> Any:

@@ -18,6 +18,7 @@ from pyg_sage.graph.sparse import to_dense
 from pyg_sage.graph.typed import EdgeType, NodeType, store_of
 from pyg_sage.sampling import NeighborLoader, NeighborSampler
 from pyg_sage.training.model import features, scaling
+from pyg_sage.training.model.flat_ids import flat_edges, flat_ids, offsets
 from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.typed_graph import Edges, TypedGraph, on_one_scale
 
@@ -47,10 +48,10 @@ class TypedInputs:
         self.settings, self.schema = model.settings, model.shape.schema
         self.graph, self.moments, self.timed = graph, model.moments, self.schema.span > 0
         graph.check(self.schema)
-        self.start, self.rows, state = graph.offsets(self.schema), None, []
-        ids = graph.flat_ids(self.schema, model.shape, ids)
+        self.start, self.rows, state = offsets(graph, self.schema), None, []
+        ids = flat_ids(graph, self.schema, model.shape, ids)
         if model.shape.num_nodes:
-            flat = graph.flat(self.schema)
+            flat = flat_edges(graph, self.schema)
             self.rows = model.preprocessor.rows(flat, ids)
             state = [part.cpu() for part in model.preprocessor.state(flat, self.rows)]
         self.state = {

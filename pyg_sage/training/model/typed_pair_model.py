@@ -13,6 +13,7 @@ from pyg_sage.graph import CompressedData
 from pyg_sage.graph.typed import NodeType
 from pyg_sage.training import placement
 from pyg_sage.training.model.flat_graph import FlatGraph
+from pyg_sage.training.model.flat_ids import flat_ids
 from pyg_sage.training.model.flat_inputs import flat_features
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import Network
@@ -102,18 +103,24 @@ class TypedPairModel(Model):
         return graph
 
     def _opened(self, typed: TypedGraph, ids: Any) -> tuple[FlatGraph, Tensor | None]:
-        """The graph, and each node's row in the per-node state.
-
-        A graph with times is known by the past that training saw, whatever has happened since.
-        """
+        """The graph, and each node's row in the per-node state."""
         graph = FlatGraph.of(typed, self.schema)
-        ids = typed.flat_ids(self.schema, self.shape, ids)
-        if not self.shape.num_nodes:
-            return graph, None
-        if ids is None and self.schema.until is not None:
-            past = graph.through(_as_time(self.schema.until))
-            ids = "same" if past.fingerprint in self.shape.graphs else None
-        return graph, self.preprocessor.rows(graph.messages, ids)
+        if ids is None and self.shape.num_nodes and self._has_trained_past(graph):
+            ids = "same"
+        ids = flat_ids(typed, self.schema, self.shape, ids)
+        return graph, self.preprocessor.rows(graph.messages, ids) if self.shape.num_nodes else None
+
+    def _has_trained_past(self, graph: FlatGraph) -> bool:
+        """Whether it is the graph of training, but for later edges and further nodes."""
+        until, counts = self.schema.until, {kind: n.count for kind, n in self.schema.nodes.items()}
+        if until is None or any(graph.typed.nodes[k].count < n for k, n in counts.items()):
+            return False
+        dtype = torch.long if isinstance(until, int) else torch.float64
+        past = graph.through(torch.tensor(until, dtype=dtype))
+        if past.num_nodes > self.shape.num_nodes:
+            known = {kind: torch.arange(count) for kind, count in counts.items()}
+            past = replace(past, typed=past.typed.subgraph(known))
+        return past.fingerprint in self.shape.graphs
 
     def _snapshots(
         self, graph: FlatGraph, rows: Tensor | None, nodes: Tensor, time: Any, born: bool = True
@@ -141,10 +148,6 @@ class TypedPairModel(Model):
     def _embeddings(self, graph: FlatGraph, rows: Tensor | None) -> Tensor:
         inputs = encoded(self.encoder, self.preprocessor(self.flattened(graph), rows), rows)
         return placement.inference(self.net, inputs, embeddings=True)
-
-
-def _as_time(time: float) -> Tensor:
-    return torch.tensor(time, dtype=torch.long if isinstance(time, int) else torch.float64)
 
 
 def _in_order(parts: dict[Tensor, Tensor], graph: FlatGraph) -> Tensor:

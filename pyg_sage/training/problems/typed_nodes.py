@@ -14,6 +14,7 @@ from pyg_sage.graph.typed import NodeType
 from pyg_sage.training import typed_defaults
 from pyg_sage.training.baselines.typed_nodes import typed_baselines
 from pyg_sage.training.metrics import Metric
+from pyg_sage.training.model.flat_ids import flat_edges, flat_ids
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
@@ -80,7 +81,7 @@ class TypedNodeProblem(NodeProblem):
         if inductive:
             self._hold_out(typed, table, inductive)
             self.typed = self.stages[0]
-        self.given = self.graph = self.typed.flat(self.typed.schema(Settings(), self.kind))
+        self.given = self.graph = flat_edges(self.typed, self.typed.schema(Settings(), self.kind))
 
     def _subgraph(self, graph: Any, kept: dict[str, Tensor]) -> Any:
         """The last call keeps all the nodes, and leaves the seeds' times in their order."""
@@ -136,11 +137,10 @@ class TypedNodeProblem(NodeProblem):
             y = torch.cat([seen.y, seen.y.new_empty(others, *seen.y.shape[1:])])
             model.preprocessor.fit(self.graph, replace(seen, y=y).known())
         if (init := self.start.init) is not None and (old := init.shape.schema) is not None:
-            ids = self.start.ids
             # With another labelled type, the same graph has another numbering.
-            if ids is None and fingerprint(self.typed.flat(old).adjacency) in init.shape.graphs:
-                ids = "same"
-            ids = self.typed.flat_ids(model.schema, init.shape, ids)
+            same = fingerprint(flat_edges(self.typed, old).adjacency) in init.shape.graphs
+            ids = "same" if same and self.start.ids is None else self.start.ids
+            ids = flat_ids(self.typed, model.schema, init.shape, ids)
             self.start.transfer(model, self.graph, ids)
         inputs = TypedInputs(model, self.typed)
         seeds = self.seeds.take(torch.arange(len(seen.y)))

@@ -10,6 +10,7 @@ from torch_geometric.data import Data, HeteroData
 from pyg_sage.graph.typed import EdgeType
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.flat_graph import FlatGraph
+from pyg_sage.training.model.flat_ids import flat_ids
 from pyg_sage.training.model.flat_inputs import input_width
 from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.shape import Shape
@@ -84,5 +85,5 @@ class TypedPairs(Problem):
         model.moments.fit(typed, self.flat.horizon)
         model.fit_inputs(graph := model.flattened(self.flat))
         if start.init is not None:
-            start.transfer(model, graph, typed.flat_ids(model.schema, start.init.shape, start.ids))
+            start.transfer(model, graph, flat_ids(typed, model.schema, start.init.shape, start.ids))
         return model

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import Graph
+from pyg_sage.training.model.flat_ids import flat_edges
 from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.typed_graph import on_one_scale
 from pyg_sage.training.model.typed_inputs import TypedInputs
@@ -34,7 +35,7 @@ class TypedNodeTask(NodeTask):
 
     def smoothed_over(self) -> Graph:
         inputs: TypedInputs = self.data[0]
-        return inputs.graph.flat(inputs.schema).adjacency
+        return flat_edges(inputs.graph, inputs.schema).adjacency
 
     def batches(self, order: torch.Generator) -> Iterator[Data]:
         if rate := self.settings.history_dropout:
