@@ -40,7 +40,7 @@ def _edges(s: Settings) -> str:
     fanouts = ", ".join("all" if fanout < 0 else str(fanout) for fanout in s.fanouts)
     drawn = "not sampled" if max(s.fanouts) < 0 else f"sampled with fan-outs [{fanouts}]"
     if s.partitions > 1:
-        drawn = f"in training, those within each of {s.partitions} random parts of the nodes"
+        drawn = f"cut into {s.partitions} random parts of the nodes for training"
     parts = [
         f"the graph's diffusion over {s.diffusion} hops" if s.diffusion else "the graph's own",
         "with reverses" if s.reverse_edges else "",

@@ -120,14 +120,17 @@ def check(case, where, folder):
     train, serve = CASES[case](where)
     torch.manual_seed(0)
     train_on_cpu, serve_on_cpu = CASES[case]("cpu")
-    ours, cpu = train(execution=ON_CARD), train_on_cpu(execution=QUIET)
+    ours = train(execution=ON_CARD)
+    with torch._C.DisableTorchFunction():  # The simulation would only slow it down.
+        cpu = train_on_cpu(execution=QUIET)
     losses = ([epoch["loss"] for epoch in report.best.history] for report in (ours, cpu))
     assert next(losses) == pytest.approx(next(losses), rel=0.02)
     assert next(ours.model.net.parameters()).device == CARD
     save_model(ours.model, folder)
     network = own_network if case == "own network" else None
     on_cpu, on_card = (load_model(folder, device, network=network) for device in ("cpu", CARD))
-    expected = serve_on_cpu(on_cpu)
+    with torch._C.DisableTorchFunction():
+        expected = serve_on_cpu(on_cpu)
     on_card.to(CARD)  # As a user may: this moves the per-node state too.
     for found in map(serve, (ours.model, on_card, on_cpu)):
         assert {out.device for out in found} == {torch.device(where)}
