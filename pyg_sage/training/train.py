@@ -92,7 +92,7 @@ def train_nodes(
     def problem(seed: int, _: bool) -> Problem:
         given, parts, split = data(seed) if _is_function(data) else data, None, ""
         if is_several(given):
-            given, parts, split = merged(given, seed)
+            given, parts, split = merged(given, seed, task)
         if node_type is not None and not isinstance(given, HeteroData):
             raise ValueError("node_type is for a HeteroData")
         if is_typed(given):

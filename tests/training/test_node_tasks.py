@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from sklearn.metrics import f1_score
 from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.nn import GAT, GCN
+from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 from pyg_sage.training import (
     Execution,
@@ -82,6 +82,14 @@ def test_held_out_graphs_do_not_touch_the_weights():
     assert same_weights(first.preprocessor, second.preprocessor)
 
 
+def test_minus_one_is_a_number_in_several_graphs_too():
+    graphs = [graph.update({"y": graph.y - 1}) for graph in whole_graphs(3)]
+    assert [len(part) for part in train(graphs, ONCE, task="regression").parts[0]] == [45] * 3
+    assert [len(part) for part in train(graphs, ONCE).parts[0]] == [30] * 3
+    with pytest.raises(ValueError, match="has no graph"):
+        train({"train": [], "test": graphs})
+
+
 def test_graphs_with_masks_keep_them():
     graphs = [communities(45, seed=seed) for seed in range(3)]
     test = train(graphs, ONCE).parts[0][2]
@@ -115,6 +123,14 @@ def test_inductive_training_sees_no_held_out_node():
         train(data, replace(ONCE, positions=4), inductive=True)
 
 
+def test_a_validation_node_without_a_label_is_held_out_too():
+    data = communities(90)
+    gaps = data.val_mask & (data.y == 0)
+    data.y = (data.y + 0.5).masked_fill(gaps, torch.nan)
+    a, b = (train(g, ONCE, inductive=True).model for g in (data, changed_at(data, gaps)))
+    assert same_weights(a, b)
+
+
 @pytest.mark.parametrize("kind", [GAT, GCN])
 def test_a_users_network_is_trained_scored_and_saved(kind, tmp_path):
     def network(in_channels, out_channels):
@@ -140,6 +156,47 @@ def test_a_network_that_drops_weights_is_refused():
     data.edge_weight = torch.ones(data.num_edges)
     with pytest.raises(ValueError, match="takes no edge_weight"):
         train(data, Settings(epochs=1), network=lambda i, o: GAT(i, 8, 2, o))
+
+
+SHARED = GCN(8, 4, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("network", "changes", "message"),
+    [
+        (lambda i, o: SHARED, {}, "a new module at each call"),
+        (lambda i, o: GCN(i, 4, 2, o, cached=True), {}, "cached=True"),
+        (torch.nn.Linear, {}, r"must take \(x, edge_index\)"),
+        (lambda i, o: GAT(i, 4, 2, o), {"degree_norm": True}, "degree_norm weighs the edges"),
+        (lambda i, o: GAT(i, 4, 2, o), {"dropout": Settings.dropout}, "dropout would be ignored"),
+    ],
+)
+def test_a_network_that_would_go_wrong_is_refused(network, changes, message):
+    with pytest.raises(ValueError, match=message):
+        train(communities(30), {"epochs": 1} | changes, network=network)
+
+
+def test_a_deep_lazy_network_is_averaged_and_fine_tuned():
+    def network(_, out_channels):
+        return GraphSAGE(-1, 8, 3, out_channels)
+
+    data = communities(60)
+    old = train(data, Settings(epochs=2, averaging=0.5), network=network).model
+    assert old.settings.fanouts == (15, 10, 5)
+    new = train(data, Settings(epochs=1, lr=1e-9), network=network, init=old).model
+    assert_close(new.net.state_dict(), old.net.state_dict())
+    with pytest.raises(ValueError, match="other layers"):
+        train(data, Settings(epochs=1), network=lambda i, o: GCN(i, 8, 3, o), init=old)
+
+
+def test_changes_drop_the_candidates_that_cannot_take_them():
+    data = communities(90)
+    data.train_mask &= torch.arange(90) < 25  # So few labels bring a candidate that draws.
+    assert train(data, {"epochs": 1, "aggr": "max"}).settings.aggr == "max"
+    bare = train(data, {"epochs": 1, "use_features": False, "positions": 4}).model
+    assert bare.shape.num_features == 0
+    with pytest.raises(ValueError, match="aggr must be"):
+        train(data, {"aggr": "median"})
 
 
 def test_a_callback_sees_each_epoch_and_can_stop_the_run():
@@ -171,6 +228,8 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(state):
     assert_close(old.state_dict(), before, rtol=0, atol=0)
     with pytest.raises(ValueError, match="init was built with hidden=16"):
         train(data, Settings(hidden=32), init=old)
+    with pytest.raises(ValueError, match="init was built with hidden=16"):
+        train(data, {"hidden": Settings.hidden}, init=old)
 
 
 def test_embeddings_of_links_are_fine_tuned_on_labels():
@@ -194,3 +253,12 @@ def test_state_is_not_handed_to_another_graphs_nodes():
     old = train(communities(), replace(ONCE, id_embeddings=True)).model
     with pytest.raises(ValueError, match="init_ids='same'"):
         train(communities(seed=1), Settings(epochs=1), init=old)
+    with pytest.raises(ValueError, match="init_ids would be ignored"):
+        train(communities(), init=train(communities(30), ONCE).model, init_ids="same")
+
+
+def test_a_model_that_serves_other_graphs_is_fine_tuned_on_them():
+    old = train(communities(60), replace(ONCE, positions=4, state_dropout=0.1)).model
+    with pytest.warns(UserWarning, match="taken as new"):
+        new = train(communities(60, seed=1), Settings(epochs=1), init=old).model
+    assert not new.positions.any()

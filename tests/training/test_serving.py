@@ -86,3 +86,9 @@ def test_what_is_prepared_goes_with_the_graph_and_not_into_copies():
     del data
     gc.collect()
     assert not model._served.entries
+
+
+def test_forward_refuses_weights_that_it_would_ignore():
+    data = graph()
+    with pytest.raises(ValueError, match="edge_weight would be ignored"):
+        trained(communities(30))(data.x, data.edge_index, data.edge_weight)

@@ -95,3 +95,15 @@ def test_a_gradient_passes_through_the_scaling(scaling):
     low, same, high = (preprocessor.features(data.x + k * step, []).to_dense() for k in (-1, 0, 1))
     assert_close(out, same)
     assert_close((x.grad * step).sum(), ((high - low) * weights).sum() / 2, rtol=0.02, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
+def test_labels_do_not_follow_edges_that_merely_coincide(layout, tmp_path):
+    data = communities()
+    save_model(task_for(data, replace(SMALL, label_inputs=True, state_dropout=0.1)).model, tmp_path)
+    model, other = load_model(tmp_path), Data(layout(data.x.flip(0)), data.edge_index)
+    with pytest.warns(UserWarning, match="only features are used"):
+        assert_close(model.predict(other), model.predict(other, ids=torch.full((300,), -1)))
+    data.x[:100] += 1
+    updated = Data(layout(data.x.half().float()), data.edge_index)
+    assert_close(model.predict(updated), model.predict(updated, ids="same"))

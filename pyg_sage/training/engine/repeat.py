@@ -35,9 +35,19 @@ def _candidates(problem: Problem, settings: Choice, metric: Metric) -> Sequence[
 def _changed(
     problem: Problem, usual: list[Settings], changes: Mapping[str, Any]
 ) -> Sequence[Settings]:
-    usual = problem.start.defaults(usual, problem.foreign_settings)
-    usual = list(dict.fromkeys(replace(s, **changes) for s in usual))
-    return problem.start.adapted(usual, problem.foreign_settings)
+    """The default candidates with the user's changes, less any that cannot take them."""
+    found, refusals = [], []
+    implied = {} if changes.get("use_features", True) else {"scaling": "none"}
+    for settings in problem.start.defaults(usual, problem.foreign_settings):
+        try:
+            found.append(replace(settings, **{**implied, **changes}))
+        except ValueError as error:
+            refusals.append(error)
+    if refusals and not found:
+        raise refusals[0]
+    for settings in found:
+        problem.start.check({name: getattr(settings, name) for name in changes})
+    return list(dict.fromkeys(found))
 
 
 def _follow_ups(
@@ -87,7 +97,7 @@ def repeat(
     by_default = is_default and (begun is None or begun[0].id_embeddings)
     for seed in range(int(first_seed), int(first_seed) + int(runs)):
         problem = load(seed, by_default)
-        problem.start = start
+        problem.start = start.sized(problem.shape(Settings())) if start.network else start
         if is_default and start.init is None:
             problem.drop_constant_features()
         candidates: Sequence[Settings]

@@ -17,6 +17,7 @@ _SMOOTHING_WORK = 2e9  # Channels gathered over edges, in all, for a positional 
 _POSITION_VALUES = 1 << 26
 _SAMPLE_VALUES = 1 << 22
 _NEARLY_ALL = 0.95
+_PROBES = 64
 
 
 def chunks(x: Tensor) -> tuple[Tensor, ...]:
@@ -91,6 +92,17 @@ def is_nearly_constant(x: Tensor) -> bool:
     """Whether nearly every node has the same features."""
     hashes = sample(x) @ np.random.default_rng(0).random(x.size(1))
     return bool(np.unique(hashes, return_counts=True)[1].max() >= _NEARLY_ALL * len(hashes))
+
+
+def probes(x: Tensor) -> tuple[float, ...]:
+    """One number for each of a few evenly spaced rows, by which those can be known again."""
+    rows = torch.arange(0, len(x), 1 + len(x) // _PROBES)
+    if sparse.is_csr(x):
+        picked = torch.cat([sparse.take_rows(x, row, row + 1).to_dense() for row in rows.tolist()])
+    else:
+        picked = x[rows.to(x.device)]
+    weights = torch.from_numpy(np.random.default_rng(0).random(x.size(1)))
+    return tuple((picked.detach().cpu().double() @ weights).tolist())
 
 
 def is_sparse(x: Tensor, below: float = _SPARSE_BELOW) -> bool:

@@ -71,6 +71,8 @@ class Model(Pipeline):
             torch.Size([2708, 7])
         """
         if isinstance(data, Tensor):
+            if edge_weight is not None and not self.shape.weighted:
+                raise ValueError("edge_weight would be ignored: the model was trained without it")
             data = Data(x=data, edge_index=edge_index, edge_weight=edge_weight)
         elif edge_index is not None or edge_weight is not None:
             raise ValueError("pass a graph, or x and its edges, but not both")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch_geometric.nn import MessagePassing
 
 from pyg_sage.graph import CompressedData
@@ -15,7 +16,7 @@ from pyg_sage.nn import SAGENet, WeightedSAGEConv
 from pyg_sage.nn.decoders import Decoder, DistMultDecoder, DotDecoder, LabelDecoder, MLPDecoder
 from pyg_sage.nn.stack import Dropout, evaluating
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.settings import Settings
+from pyg_sage.training.settings import Settings, changed
 
 Network = Callable[[int, int], torch.nn.Module]  #: From the input's width and the output's.
 
@@ -69,15 +70,25 @@ def _hops(module: torch.nn.Module) -> int:
     return max(1, sum(getattr(conv, "K", 1) for conv in convs))
 
 
-def depth_of(network: Network) -> int:
+def depth_of(network: Network, width: int, outputs: int) -> int:
+    """How often it passes messages. This also checks that every run will get its own weights."""
     with torch.random.fork_rng([]):
-        return _hops(_built(network, 64, 8))
+        first, second = (_built(network, width, outputs) for _ in range(2))
+    if any(weight.requires_grad for weight in {*first.parameters()} & {*second.parameters()}):
+        raise ValueError("network must build a new module at each call, or runs would share one")
+    return _hops(first)
 
 
 def _built(network: Network, width: int, outputs: int) -> torch.nn.Module:
     module = network(width, outputs)
     if not isinstance(module, torch.nn.Module):
         raise ValueError(f"network must return a torch.nn.Module, not {module!r:.60}")
+    if any(isinstance(m, MessagePassing) and getattr(m, "cached", False) for m in module.modules()):
+        raise ValueError("a layer with cached=True would keep the first batch's edges for good")
+    try:
+        inspect.signature(module.forward).bind("x", "edge_index")
+    except TypeError:
+        raise ValueError("the network's forward must take (x, edge_index)") from None
     return module
 
 
@@ -92,11 +103,18 @@ class OwnNetwork(torch.nn.Module):
         self.input_dropout = Dropout(s.input_dropout if width else 0.0)
         self.hidden_channels, self.out_channels, self.hops = s.hidden, outputs, _hops(module)
         takes = "edge_weight" in inspect.signature(module.forward).parameters
-        if weighted and not (takes and getattr(module, "supports_edge_weight", True)):
-            raise ValueError(
-                "the network takes no edge_weight: remove data.edge_weight, or pass "
-                "Settings(edge_weight='ignore')"
-            )
+        if not (takes and getattr(module, "supports_edge_weight", True)):
+            for name in changed(s, ["diffusion", "degree_norm"]):
+                raise ValueError(f"{name} weighs the edges, but the network takes no edge_weight")
+            if weighted:
+                raise ValueError(
+                    "the network takes no edge_weight: remove data.edge_weight, or pass "
+                    "Settings(edge_weight='ignore')"
+                )
+        if any(map(is_lazy, module.parameters())):  # The EMA and fine-tuning need their sizes.
+            weight = torch.ones(1) if weighted else None
+            with evaluating(self):
+                self(torch.zeros(2, width or s.hidden), torch.tensor([[0], [1]]), weight)
 
     def forward(
         self, x: Tensor, edge_index: Tensor, weight: Any = None, nodes: Any = None, _: Any = None

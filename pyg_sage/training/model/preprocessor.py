@@ -3,6 +3,7 @@
 import copy
 import warnings
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -87,13 +88,21 @@ class Preprocessor(torch.nn.Module):
     def rows(self, data: CompressedData, ids: Ids) -> Tensor | None:
         """Each node's row in the per-node state; None where they are in the same order."""
         known = self.shape.num_nodes
-        if known and ids is None and fingerprint(data.adjacency) not in self.shape.graphs:
+        if known and ids is None and not self._knows(data):
             other = "this model holds state for the nodes of one graph, and this graph is another"
             if not self.serves_other_graphs:
                 raise ValueError(f"{other}. {_HOW_TO_MATCH}")
             warnings.warn(f"{other}, so only features are used. {_HOW_TO_MATCH}", stacklevel=5)
             return torch.full((data.num_nodes,), -1)
         return state_rows(ids, data.num_nodes, known)
+
+    def _knows(self, data: CompressedData) -> bool:
+        """Whether it is the training graph. Another with its edges has mostly other features."""
+        if fingerprint(data.adjacency) not in self.shape.graphs:
+            return False
+        if not self.shape.probes or "x" not in data:
+            return True
+        return bool(np.isclose(features.probes(data.x), self.shape.probes, 0.01).mean() >= 0.5)
 
     def forward(
         self, data: CompressedData, rows: Tensor | None = None, summaries: Tensor | None = None

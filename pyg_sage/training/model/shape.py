@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pyg_sage.graph import CompressedData
+from pyg_sage.training.model.features import probes
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.targets import Classes, MultiLabel, Numbers, Target
@@ -21,6 +22,8 @@ class Shape:
     weighted: bool = False
     num_nodes: int = 0  #: 0 unless the model holds per-node state.
     graphs: tuple[str, ...] = ()  #: The fingerprints of the graphs that this state belongs to.
+    #: With labels as inputs, these tell that graph from another with the same edges.
+    probes: tuple[float, ...] = ()
     lossy_diffusion: bool = True  #: As in format 1; see `diffused`.
     two_sided: bool = False
     on_pairs: bool = False  #: Whether the target belongs to pairs, and not to nodes.
@@ -67,6 +70,8 @@ class Shape:
             lossy_diffusion=False,
             two_sided="side" in data,
         )
+        if shape.num_features and settings.label_inputs and settings.state_dropout:
+            shape = replace(shape, probes=probes(data.x))
         return shape if target is None else shape.with_target(target)
 
     def with_target(self, target: Target) -> "Shape":

@@ -1,6 +1,7 @@
 """What a run starts from: new weights, a trained model's, or a network of the user's."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +22,7 @@ _ARCHITECTURE = (
     *("scaling", "positions", "label_inputs", "id_embeddings", "feature_scale", "use_features"),
 )
 _INPUT_DROPOUTS = ("input_dropout", "id_dropout", "state_dropout")
-_FREE = ("dropout",)
+_FIXED = tuple(name for name in _ARCHITECTURE if name != "dropout")
 _FINE_TUNING_RATE = 0.3  # Of the learning rate that the model was trained with.
 
 
@@ -32,26 +33,56 @@ class Start:
     init: Model | None = None
     ids: Any = None
     network: Network | None = None
+    fanouts: tuple[int, ...] = ()  #: One for each time that `network` passes messages.
 
     def __post_init__(self) -> None:
         if not isinstance(self.init, Model | None):
             raise ValueError(f"init must be a Model, as load_model gives, not {self.init!r:.60}")
         if self.init is None and self.ids is not None:
             raise ValueError("init_ids needs init")
+        if self.init is not None and self.ids is not None and not self.init.shape.num_nodes:
+            raise ValueError("init_ids would be ignored: init holds no per-node state")
         if isinstance(self.network, torch.nn.Module) or not callable(self.network or print):
-            raise ValueError("network must be a function from (in_channels, out_channels) to one")
+            raise ValueError("network must be a function that builds a module from its two widths")
         if self.init is not None and self.init.shape.own_network != (self.network is not None):
-            raise ValueError("with init, pass network if that model was trained with one, only")
+            raise ValueError("with init, pass network only if that model was trained with one")
+
+    def sized(self, shape: Shape) -> "Start":
+        """With the fan-outs that `network` needs, as it is built for data of this shape."""
+        if self.network is None:
+            return self
+        hops = depth_of(self.network, shape.num_features or 64, shape.num_classes or 1)
+        return replace(self, fanouts=(15, 10, *[5] * hops)[:hops])
+
+    def check(self, asked: Mapping[str, Any]) -> None:
+        """Refuses the settings, of those that the user asks for, which cannot be followed."""
+        for name, value in asked.items():
+            sets_width = name == "hidden" and asked.get("id_embeddings")
+            if self.network is not None and name in LAYER_SETTINGS and not sets_width:
+                raise ValueError(f"{name} would be ignored: it belongs in your own network")
+            if self.init is None:
+                continue
+            old = getattr(self.init.settings, name)
+            if name in _FIXED and value != old:
+                raise ValueError(f"init was built with {name}={old!r}, which must stay")
+            if name == "fanouts" and len(value) != len(old):
+                raise ValueError(f"init has {len(old)} layers, and fanouts needs one for each")
 
     def adapted(self, candidates: Sequence[Settings], foreign: Sequence[str]) -> Sequence[Settings]:
-        """The settings, with whatever is fixed of the architecture. `foreign` is as below."""
+        """The user's settings. Fields left at their defaults follow `init`, or else `network`."""
+        for settings in candidates:
+            self.check(
+                {name: getattr(settings, name) for name in changed(settings, vars(settings))}
+            )
         if self.init is not None and self.init.target is None and "loss" not in foreign:
             candidates = [_scored_like(self.init.settings, s) for s in candidates]
-        for settings in candidates if self.network else ():
-            for name in changed(settings, LAYER_SETTINGS):
-                if not (name == "hidden" and settings.id_embeddings):
-                    raise ValueError(f"{name} would be ignored: it belongs in your own network")
-        return [s if self.init is None else _built_like(self.init, s) for s in candidates]
+        given: dict[str, Any] = {"fanouts": self.fanouts} if self.fanouts else {}
+        if self.init is not None:
+            given = {n: getattr(self.init.settings, n) for n in (*_FIXED, "fanouts", "edge_weight")}
+        return [
+            replace(s, **{name: value for name, value in given.items() if not changed(s, [name])})
+            for s in candidates
+        ]
 
     def defaults(self, usual: list[Settings], foreign: Sequence[str]) -> list[Settings]:
         """The candidates in place of the `usual` ones. Only other tasks read `foreign` fields."""
@@ -59,10 +90,9 @@ class Start:
             return [self._fine_tuning(self.init.settings, usual, foreign)]
         if self.network is None:
             return usual
-        hops = depth_of(self.network)
         plain: dict[str, Any] = {name: getattr(Settings, name) for name in LAYER_SETTINGS}
         plain |= {"self_loops": False, "degree_norm": False}  # A layer that wants them has them.
-        plain["fanouts"] = (15, 10, *[5] * hops)[:hops]
+        plain["fanouts"] = self.fanouts
         return list(dict.fromkeys(replace(s, **plain) for s in usual if not s.diffusion))
 
     def _fine_tuning(
@@ -96,6 +126,11 @@ class Start:
             return
         if type(init) is not type(model):
             raise ValueError("on a typed graph, a model of nodes and one of pairs do not mix")
+        if (
+            self.network is not None
+            and init.net.state_dict().keys() != model.net.state_dict().keys()
+        ):
+            raise ValueError("network has other layers than the one that init was trained with")
         same = _task_of(init) == _task_of(model)
         new, last = model.state_dict(), f"net.convs.{len(model.settings.fanouts) - 1}."
         heads = "net.head", "decoder", *[last] * (not model.settings.head)
@@ -125,28 +160,20 @@ def _scored_like(old: Settings, settings: Settings) -> Settings:
     return replace(settings, **{name: getattr(old, name) for name in LINK_SETTINGS})
 
 
-def _built_like(init: Model, settings: Settings) -> Settings:
-    """A field that is left at its default is taken from `init`; another must agree with it."""
-    old, fixed = init.settings, [name for name in _ARCHITECTURE if name not in _FREE]
-    for name in changed(settings, fixed):
-        if getattr(settings, name) != getattr(old, name):
-            raise ValueError(f"init was built with {name}={getattr(old, name)!r}, which must stay")
-    if changed(settings, ["fanouts"]) and len(settings.fanouts) != len(old.fanouts):
-        raise ValueError(f"init has {len(old.fanouts)} layers, and fanouts needs one for each")
-    fixed += [name for name in ("fanouts", "edge_weight") if not changed(settings, [name])]
-    return replace(settings, **{name: getattr(old, name) for name in fixed})
-
-
 def _transfer_state(init: Model, model: Model, data: CompressedData, ids: Any) -> None:
     """Positions and id embeddings. Labels as inputs are today's."""
     if model.preprocessor.positions is None and not model.settings.id_embeddings:
         return
     if ids is None and not set(init.shape.graphs) & set(model.shape.graphs):
-        raise ValueError(
-            "init holds state for the nodes of one graph, and this graph is another: pass "
-            "init_ids='same' if its nodes are numbered the same, or each node's id in that graph, "
-            "with -1 for a new one"
+        other = "init holds state for the nodes of one graph, and this graph is another"
+        how = (
+            "Pass init_ids='same' if its nodes are numbered the same, or each node's id in that "
+            "graph, with -1 for a new one"
         )
+        if not (init.serves_other_graphs and init.settings.state_dropout):
+            raise ValueError(f"{other}. {how}")
+        warnings.warn(f"{other}, so all its nodes are taken as new. {how}", stacklevel=2)
+        ids = torch.full((data.num_nodes,), -1)
     rows = state_rows("same" if ids is None else ids, data.num_nodes, init.shape.num_nodes)
     if model.preprocessor.positions is not None:
         model.preprocessor.positions = init.preprocessor.state(data, rows)[0].clone()

@@ -11,6 +11,7 @@ from torch_geometric.data.data import BaseData
 
 from pyg_sage.graph.typed import NodeType, store_of
 from pyg_sage.training.model.typed_graph import PLAIN
+from pyg_sage.training.tasks.labels import is_regression
 
 #: By node type, whether each node is for training (0), validation (1) or the test (2).
 Parts = dict[NodeType, Tensor]
@@ -25,7 +26,7 @@ def is_several(data: object) -> bool:
     return listed and not isinstance(data, BaseData | str)
 
 
-def merged(graphs: Any, seed: int) -> tuple[Data | HeteroData, Parts | None, str]:
+def merged(graphs: Any, seed: int, task: str | None) -> tuple[Data | HeteroData, Parts | None, str]:
     """The union of a list of graphs, or of a dict of lists by part; and how it is split.
 
     Graphs with masks of their own keep those, and then there are no parts.
@@ -35,6 +36,8 @@ def merged(graphs: Any, seed: int) -> tuple[Data | HeteroData, Parts | None, str
         if not graphs.keys() <= _NAMES.keys() or "train" not in graphs:
             raise ValueError(f"data's keys must be 'train', 'valid' and 'test', not {list(graphs)}")
         lists = {name: list(own) if is_several(own) else [own] for name, own in graphs.items()}
+        if not lists["train"]:
+            raise ValueError("data['train'] has no graph")
         part = torch.tensor([_NAMES[name] for name, own in lists.items() for _ in own])
         graphs = [graph for own in lists.values() for graph in own]
     graphs = list(graphs)
@@ -53,7 +56,7 @@ def merged(graphs: Any, seed: int) -> tuple[Data | HeteroData, Parts | None, str
         return out, None, f"{len(graphs):,} graphs"
     parts = {kind: part[owner.cpu()] for kind, owner in owners.items()}
     for kind in kinds:
-        _add_masks(store_of(out, kind), parts[kind])
+        _add_masks(store_of(out, kind), parts[kind], task)
     return out, parts, "{:,} / {:,} / {:,} whole graphs".format(*part.bincount(minlength=3))
 
 
@@ -96,11 +99,10 @@ def _random_parts(count: int, fractions: Sequence[float], seed: int) -> Tensor:
     return torch.arange(3).repeat_interleave(sizes)[order]
 
 
-def _add_masks(store: Any, part: Tensor) -> None:
+def _add_masks(store: Any, part: Tensor, task: str | None) -> None:
+    """A class of -1 is left out of them. `Labels` leaves out numbers that are NaN."""
     if "y" in store and len(y := torch.as_tensor(store.y).cpu()) == len(part):
         y = y.reshape(len(part), -1)
-        labelled = ~y.isnan().all(1) & (
-            (y != -1).any(1) | bool((y.double().frac().abs() > 0).any())
-        )
+        labelled = ~y.isnan().all(1) & (y != -1).any(1) | is_regression(store, y, task)
         for i, name in enumerate(_MASKS):
             store[name] = (part == i) & labelled if (part == i).any() else None

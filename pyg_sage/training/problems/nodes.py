@@ -1,5 +1,6 @@
 """Predicting classes or numbers on nodes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -66,9 +67,9 @@ class NodeProblem(Problem):
         labels = self.labels
         if not isinstance(parts, dict):
             part = torch.zeros(len(labels.y), dtype=torch.long)
-            for name in labels.read:  # Also the test nodes whose labels are withheld.
-                if "test" in name.lower():
-                    part[node_ids(data[name], len(part), name)] = 2
+            for name in labels.read:  # Also the held-out nodes that have no label.
+                if found := re.search("val|dev|test", name.lower()):
+                    part[node_ids(data[name], len(part), name)] = 2 if found[0] == "test" else 1
             part[labels.train], part[labels.valid], part[labels.test] = 0, 1, 2
             parts = {self.kind: part}
         orders = {kind: part.argsort(stable=True) for kind, part in parts.items()}

@@ -58,7 +58,7 @@ class Labels:
         y = _read_y(data, num_nodes)
         (train, valid, test), names = _given_split(data, num_nodes)
         given = [part for part in (train, valid, test) if part is not None]
-        regression = _is_regression(data, y[torch.cat(given)] if given else y, task)
+        regression = is_regression(data, y[torch.cat(given)] if given else y, task)
         cells = y.reshape(num_nodes, -1)
         labelled = ~cells.isnan().all(1) if regression else (cells >= 0).all(1)
         classes = torch.where(labelled, 0 if regression or y.dim() == 2 else y.long(), -1)
@@ -103,7 +103,7 @@ class Labels:
         return cls(y, train, valid, test, target, split, read, (*notes, *doubts))
 
 
-def _is_regression(data: Data, y: Tensor, task: str | None) -> bool:
+def is_regression(data: Data, y: Tensor, task: str | None) -> bool:
     """Unless told, whether some of these labels are not whole numbers."""
     if task not in (None, "classification", "regression"):
         raise ValueError(f"task must be 'classification' or 'regression', not {task!r}")

@@ -40,7 +40,7 @@ class NodeTask(Task):
         settings, self.labels, self.loader = self.settings, labels, self.new_loader()
         hops = getattr(model.net, "hops", len(settings.fanouts))
         if hops != len(settings.fanouts):
-            self.notes.append(f"The network passes messages {hops} times: give as many fanouts.")
+            self.notes.append(f"The network's depth is {hops}: give as many fanouts.")
         self.num_items, self.batch_size = len(labels.train), settings.batch_size
         if settings.label_inputs:
             self.batch_size = min(self.batch_size, math.ceil(self.num_items / _LABEL_INPUT_STEPS))
