@@ -100,6 +100,8 @@ def train_nodes(
         else:
             graph = fixed() if given is data else compress(given)
             out = NodeProblem(given, graph, seed, task, parts or inductive)
+        # Each of several graphs is served alone, where the state of their union would not apply.
+        out.wants_state = not (split or inductive or network)
         out.split = f"{split}; {out.split}" if split else out.split
         return out
 

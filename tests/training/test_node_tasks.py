@@ -21,6 +21,7 @@ from pyg_sage.training import (
     train_nodes,
 )
 from pyg_sage.training.model.calibration import Calibration
+from pyg_sage.training.model.graphs import compress
 from tests.graphs import communities, same_weights
 from tests.training.helpers import QUIET
 
@@ -98,6 +99,17 @@ def test_graphs_with_masks_keep_them():
         graph.test_mask = graph.test_mask.nonzero()[:, 0]
     with pytest.raises(ValueError, match="test_mask must be a boolean mask"):
         train(graphs, ONCE)
+
+
+def test_each_of_several_graphs_is_served_as_it_was_scored():
+    graphs = [communities(60, seed=seed) for seed in range(2)]
+    for graph in graphs:
+        graph.x = torch.randn(60, 2)  # On one graph, this would bring per-node state.
+    report = train(graphs, {"epochs": 1})
+    right = torch.cat([(report.model.classify(g) == g.y)[g.test_mask] for g in graphs])
+    assert not report.settings.has_state and right.double().mean() == report.test[0]
+    with pytest.raises(ValueError, match="graph 0 is an opened store"):
+        train([compress(graph) for graph in graphs])
 
 
 def changed_at(data, nodes):
@@ -238,6 +250,14 @@ def test_embeddings_of_links_are_fine_tuned_on_labels():
     still = train(data, Settings(epochs=1, lr=1e-9), init=old).model
     assert_close(still.embed(data), old.embed(data), atol=1e-5, rtol=0)
     assert train(data, {"epochs": 30}, init=old).test[0] > 0.9
+
+
+def test_a_model_with_labels_as_inputs_is_fine_tuned_on_links():
+    data = communities(90)
+    old = train(data, replace(ONCE, label_inputs=True, state_dropout=0.1)).model
+    for settings in {"epochs": 1, "lr": 1e-9}, Settings(epochs=1, lr=1e-9):
+        new = train_links(data, settings, init=old, execution=QUIET).model
+        assert_close(new.net.convs[0].Q.weight, old.net.convs[0].Q.weight[:, :8])
 
 
 def test_labels_as_inputs_may_change_their_classes():

@@ -297,7 +297,7 @@ def test_attributes_that_would_be_ignored_are_refused(train, name):
 
 def test_a_part_of_pygs_link_split_is_refused_and_other_attributes_are_named():
     data = communities(30).update({"colour": torch.ones(30)})
-    with pytest.raises(ValueError, match="LinkData"):
+    with pytest.raises(ValueError, match="edge_label would be ignored"):
         train_links(RandomLinkSplit(is_undirected=True)(data)[0], SMALL, execution=QUIET)
     assert train_nodes(data, SMALL, execution=QUIET).notes == ["Not used: data.colour."]
 

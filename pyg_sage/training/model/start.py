@@ -78,7 +78,7 @@ class Start:
             candidates = [_scored_like(self.init.settings, s) for s in candidates]
         given: dict[str, Any] = {"fanouts": self.fanouts} if self.fanouts else {}
         if self.init is not None:
-            given = {n: getattr(self.init.settings, n) for n in (*_FIXED, "fanouts", "edge_weight")}
+            given = _inherited(self.init.settings, _FIXED, foreign)
         return [
             replace(s, **{name: value for name, value in given.items() if not changed(s, [name])})
             for s in candidates
@@ -100,8 +100,7 @@ class Start:
     ) -> Settings:
         """Today's graph sets how long to train, and the old model the rest."""
         like = min(usual, key=lambda s: sum(getattr(s, n) != getattr(old, n) for n in vars(old)))
-        kept = (*_ARCHITECTURE, "fanouts", "edge_weight", *_INPUT_DROPOUTS)
-        settings = replace(like, **{name: getattr(old, name) for name in kept})
+        settings = replace(like, **_inherited(old, (*_ARCHITECTURE, *_INPUT_DROPOUTS), foreign))
         if self.init is not None and self.init.decoder is not None and "loss" not in foreign:
             lengths = "epochs", "eval_every", "patience", "batch_size", "max_steps", "averaging"
             settings = replace(old, **{name: getattr(like, name) for name in lengths})
@@ -146,6 +145,12 @@ class Start:
                 new[name][:, :width] = old[:, :width]
         if init.shape.num_nodes:
             _transfer_state(init, model, data, ids)
+
+
+def _inherited(old: Settings, names: Sequence[str], foreign: Sequence[str]) -> dict[str, Any]:
+    """Those fields and the sampling, but for what the new task cannot use. Links have no labels."""
+    unusable = foreign if "loss" in foreign else (*foreign, "label_inputs")
+    return {n: getattr(old, n) for n in (*names, "fanouts", "edge_weight") if n not in unusable}
 
 
 def _task_of(model: Model) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.data.data import BaseData
 
+from pyg_sage.graph import CompressedData, CompressedHeteroData
 from pyg_sage.graph.typed import NodeType, store_of
 from pyg_sage.training.model.typed_graph import PLAIN
 from pyg_sage.training.tasks.labels import is_regression
@@ -64,6 +65,8 @@ def _union(graphs: list[Any]) -> Any:
     if not graphs or not all(isinstance(graph, Data | HeteroData) for graph in graphs):
         raise ValueError("data must be a graph, a list of graphs, or a dict of such lists by part")
     for i, graph in enumerate(graphs):
+        if isinstance(graph, CompressedData | CompressedHeteroData):
+            raise ValueError(f"graph {i} is an opened store, which cannot be one of several")
         if other := set(graph.keys()) ^ set(graphs[0].keys()):
             raise ValueError(f"graph {i} and graph 0 must both have {min(other)}, or neither")
     try:

@@ -96,14 +96,14 @@ class NodeProblem(Problem):
 
     def default_settings(self, metric: Metric) -> list[Settings]:
         if not self.stages:
-            as_given = self.start.network is not None and "x" in self.graph
-            return defaults.for_nodes(self.graph, self.labels, metric, stateless=as_given)
+            stateless = not self.wants_state and "x" in self.graph
+            return defaults.for_nodes(self.graph, self.labels, metric, stateless)
         if "x" not in self.graph:
             raise ValueError("nodes that training never sees can be told apart only by x")
         return defaults.for_nodes(self.stages[1], self._labels_at(1), metric, stateless=True)
 
     def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
-        if self.stages or self.start.network or not defaults.is_searched(self.graph):
+        if not self.wants_state or not defaults.is_searched(self.graph):
             return []
         evidence = state_defaults.Evidence.of(self.graph, self.labels, metric)
         return state_defaults.other_inputs(best, self.graph, self.labels, evidence)

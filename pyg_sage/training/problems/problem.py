@@ -48,6 +48,7 @@ class Problem(ABC):
     foreign_settings: tuple[str, ...]  #: Those that only other tasks read.
     parts: tuple[Tensor, ...] = ()  #: See `Report.parts`.
     start = Start()
+    wants_state = True  #: Whether the defaults may add per-node state to features.
 
     def __init__(self, data: Data, graph: CompressedData, read: tuple[str, ...]) -> None:
         """Refuses or notes the attributes of `data` that are not `read`."""
@@ -75,7 +76,7 @@ class Problem(ABC):
             self.graph = copy.copy(self.graph)
             del self.graph.x
             self.notes.append("x is the same for every node, so training goes without it.")
-        elif "x" in self.graph and is_nearly_constant(self.graph.x):
+        elif self.wants_state and "x" in self.graph and is_nearly_constant(self.graph.x):
             self.notes.append(
                 "x is the same for nearly every node, so the model also knows nodes by their "
                 "place in this graph."
