@@ -60,6 +60,12 @@ def test_rare_classes_get_true_probabilities_and_a_threshold(several):
     assert report.test[0] > f1_score(data.y[test], chance[test] > 0.5, average="macro")
 
 
+def test_the_test_labels_do_not_reach_the_calibration():
+    data = communities(60)
+    other = data.clone().update({"y": data.y.where(~data.test_mask, 0)})
+    assert_close(*(train(graph, ONCE).model.predict(data) for graph in (data, other)))
+
+
 def whole_graphs(count):
     graphs = [communities(45, seed=seed) for seed in range(count)]
     return [Data(x=graph.x, y=graph.y, edge_index=graph.edge_index) for graph in graphs]
@@ -242,6 +248,14 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(state):
         train(data, Settings(hidden=32), init=old)
     with pytest.raises(ValueError, match="init was built with hidden=16"):
         train(data, {"hidden": Settings.hidden}, init=old)
+
+
+def test_fine_tuning_replaces_the_head_for_another_task_of_its_width():
+    data = communities(60)
+    old = train(data, ONCE).model
+    data.y = torch.rand(60, 3)
+    new = train(data, Settings(epochs=1, lr=1e-9), init=old).model
+    assert (new.net.head.weight - old.net.head.weight).abs().max() > 0.01
 
 
 def test_embeddings_of_links_are_fine_tuned_on_labels():

@@ -77,6 +77,14 @@ def test_a_changed_graph_is_served_as_it_is_now(change):
     assert not torch.equal(model.predict(data, nodes=nodes), before)
 
 
+def test_changed_ids_are_served_as_they_are_now():
+    data, ids = graph(), torch.arange(300)
+    model = trained(data, positions=4)
+    model.predict(data, ids, nodes=[0])
+    ids[:100] = -1
+    assert_close(model.predict(data, ids, nodes=[0]), model.predict(data, ids)[:1])
+
+
 def test_what_is_prepared_goes_with_the_graph_and_not_into_copies():
     data = graph()
     model = trained(data)
