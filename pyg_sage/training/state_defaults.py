@@ -82,13 +82,18 @@ def other_inputs(
 def handicap(settings: Settings, labels: Labels, metric: Metric, score: float) -> float:
     """By how much a candidate must win for what it gives up: other graphs, in part or wholly.
 
-    That is half the standard error of its validation score, for each.
+    That is a `margin` for each.
     """
+    return (settings.has_state + (not settings.use_features)) * margin(labels, metric, score)
+
+
+def margin(labels: Labels, metric: Metric, score: float) -> float:
+    """Half the standard error of a validation score."""
     count, error = len(labels.valid), _error(metric, score)
     if isinstance(labels.target, Classes) and metric.name in ("roc_auc", "average_precision"):
         count = int(labels.y[labels.valid].unique(return_counts=True)[1].min())
     deviation = math.sqrt(abs(score * (1 - score))) if metric.percent else error
-    return (settings.has_state + (not settings.use_features)) * deviation / math.sqrt(count) / 2
+    return deviation / math.sqrt(count) / 2
 
 
 def _error(metric: Metric, score: float) -> float:

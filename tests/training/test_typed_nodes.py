@@ -62,7 +62,7 @@ def test_it_learns_through_a_featureless_type_and_serves_what_it_reports(changes
 @pytest.mark.parametrize("make", [library, shop])
 def test_the_defaults_learn_and_show_baselines(make):
     report = train(make(), {"epochs": 6, "eval_every": 6, "lr": 0.03, "hidden": 16})
-    assert report.test[0] > 0.75  # Guessing gives 0.5 at most.
+    assert report.test[0] > 0.85
     assert report.baselines["boosting with neighbours' means"]["test"][0] > 0.7
     assert ("label propagation" in report.baselines) == (make is library)
 
@@ -325,3 +325,8 @@ def test_a_repeated_node_has_its_neighbours_read_once(monkeypatch):
 
     monkeypatch.setattr(TypedInputs, "batch", counted)
     assert len(model.predict(data, nodes=[5] * 8)) == 8 and edges == [2]
+
+
+def test_fine_tuning_keeps_the_recency(timed):
+    still = train(shop(), {"epochs": 1, "lr": 1e-9}, init=timed.model).model
+    assert_close(*(m.embed(shop(), nodes=[0, 1]) for m in (still, timed.model)), atol=1e-5, rtol=0)

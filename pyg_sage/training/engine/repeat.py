@@ -18,6 +18,7 @@ from pyg_sage.training.settings import STATE_SETTINGS, Execution, Settings
 from pyg_sage.training.world import World
 
 Choice = Settings | Sequence[Settings] | Mapping[str, Any] | None
+_INPUTS = {*STATE_SETTINGS, "scaling", "history_dropout"}
 
 
 def _candidates(problem: Problem, settings: Choice, metric: Metric) -> Sequence[Settings]:
@@ -55,7 +56,7 @@ def _follow_ups(
 ) -> Sequence[Settings]:
     """They vary the inputs, so there are none where the user or a trained model fixes those."""
     changes = {} if settings is None else settings
-    if not isinstance(changes, Mapping) or changes.keys() & {*STATE_SETTINGS, "scaling"}:
+    if not isinstance(changes, Mapping) or changes.keys() & _INPUTS:
         return []
     if problem.start.init is not None:
         return []

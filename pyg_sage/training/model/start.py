@@ -18,7 +18,7 @@ from pyg_sage.training.settings import LINK_SETTINGS, Settings, changed
 #: With the depth, these decide what a model's weights mean.
 _ARCHITECTURE = (
     *LAYER_SETTINGS,
-    *("reverse_edges", "self_loops", "diffusion", "degree_norm", "message_passing"),
+    *("reverse_edges", "self_loops", "diffusion", "degree_norm", "message_passing", "recency"),
     *("scaling", "positions", "label_inputs", "id_embeddings", "feature_scale", "use_features"),
 )
 _INPUT_DROPOUTS = ("input_dropout", "id_dropout", "state_dropout")
@@ -114,6 +114,8 @@ class Start:
         old = self.init.shape
         if (old.schema is None) != (shape.schema is None):
             raise ValueError("init and data must both have types, times or edge_attr, or neither")
+        if old.schema and shape.schema and type(old.schema.target) is not type(shape.schema.target):
+            raise ValueError("on a typed graph, a model of nodes and one of pairs do not mix")
         if old.num_features != shape.num_features:
             raise ValueError(f"init takes {old.num_features} features, not {shape.num_features}")
         schema = shape.schema and old.schema and shape.schema.following(old.schema)
@@ -123,8 +125,6 @@ class Start:
         """Gives a new model all of `init` that fits. `ids` match the nodes of `data` to its own."""
         if (init := self.init) is None:
             return
-        if type(init) is not type(model):
-            raise ValueError("on a typed graph, a model of nodes and one of pairs do not mix")
         if (
             self.network is not None
             and init.net.state_dict().keys() != model.net.state_dict().keys()

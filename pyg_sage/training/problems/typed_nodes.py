@@ -32,6 +32,7 @@ from pyg_sage.training.settings import (
     Settings,
     changed,
 )
+from pyg_sage.training.state_defaults import margin
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.tasks.typed_nodes import TypedNodeTask
@@ -99,7 +100,14 @@ class TypedNodeProblem(NodeProblem):
         return typed_defaults.for_nodes(*where, stateless, metric)
 
     def follow_ups(self, best: Settings, metric: Metric) -> list[Settings]:
-        return []
+        """Hiding the latest history harms where the latest event decides the label."""
+        return [replace(best, history_dropout=0.0)] if best.history_dropout else []
+
+    def handicap(self, settings: Settings, metric: Metric, score: float) -> float:
+        """With times, a model without `history_dropout` gives up serving from old data."""
+        if self.seeds.time is None:
+            return super().handicap(settings, metric, score)
+        return (not settings.history_dropout) * margin(self.labels, metric, score)
 
     def check(self, candidates: Sequence[Settings], metric: Metric) -> None:
         super().check(candidates, metric)
