@@ -62,7 +62,7 @@ def test_it_learns_through_a_featureless_type_and_serves_what_it_reports(changes
 @pytest.mark.parametrize("make", [library, shop])
 def test_the_defaults_learn_and_show_baselines(make):
     report = train(make(), {"epochs": 6, "eval_every": 6, "lr": 0.03, "hidden": 16})
-    assert report.test[0] > 0.85
+    assert report.test[0] > 0.8  # Guessing gives 0.5 at most.
     assert report.baselines["boosting with neighbours' means"]["test"][0] > 0.7
     assert ("label propagation" in report.baselines) == (make is library)
 

@@ -95,7 +95,7 @@ class TypedNodeProblem(NodeProblem):
         return None if self.seeds.time is None else self.seeds.time[self.labels.train].max()
 
     def default_settings(self, metric: Metric) -> list[Settings]:
-        stateless = bool(self.stages) or not self.one_a_node
+        stateless = not (self.wants_state and self.one_a_node)
         where = self.typed, self.kind, self._labels_at(0), self._until
         return typed_defaults.for_nodes(*where, stateless, metric)
 
