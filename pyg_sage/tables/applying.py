@@ -11,7 +11,7 @@ from torch import Tensor
 from pyg_sage.tables.building.examples import Examples
 from pyg_sage.tables.building.graph import TableGraph
 from pyg_sage.training.model.model import Model
-from pyg_sage.training.model.typed_pair_model import TypedPairModel
+from pyg_sage.training.model.typed.pair_model import TypedPairModel
 
 _MOMENTS = 64  # For pairs, each takes a pass over the graph.
 

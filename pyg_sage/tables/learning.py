@@ -24,14 +24,8 @@ from pyg_sage.tables.io.writing import check_place, write_table
 from pyg_sage.tables.known_nodes import model_ids, remember
 from pyg_sage.tables.options import Flags, Run
 from pyg_sage.tables.scores import Scores
-from pyg_sage.training import (
-    Execution,
-    Report,
-    link_defaults,
-    train_edges,
-    train_links,
-    train_nodes,
-)
+from pyg_sage.training import Execution, Report, train_edges, train_links, train_nodes
+from pyg_sage.training.defaults import links as link_defaults
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.world import World
 

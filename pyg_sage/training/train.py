@@ -15,7 +15,7 @@ from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.start import Start
-from pyg_sage.training.model.typed_graph import is_typed
+from pyg_sage.training.model.typed.graph import is_typed
 from pyg_sage.training.problems import (
     EdgeProblem,
     LinkProblem,

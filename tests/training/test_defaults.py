@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_sage.training import defaults, train_links, train_nodes
+from pyg_sage.training import train_links, train_nodes
+from pyg_sage.training.defaults import nodes as defaults
 from pyg_sage.training.engine.runs import Runner
 from tests.graphs import communities
 from tests.training.helpers import QUIET, candidates, task_for

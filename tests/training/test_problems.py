@@ -15,7 +15,6 @@ from pyg_sage.datasets import LinkData, Pairs, split_edges
 from pyg_sage.training import (
     Metric,
     Settings,
-    defaults,
     load_model,
     placement,
     save_model,
@@ -23,6 +22,7 @@ from pyg_sage.training import (
     train_links,
     train_nodes,
 )
+from pyg_sage.training.defaults import nodes as defaults
 from pyg_sage.training.model import scaling
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.tasks.labels import Labels

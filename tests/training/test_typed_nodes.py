@@ -14,8 +14,8 @@ from torch_geometric.data import Data
 from pyg_sage.graph.store import open_store, write_store
 from pyg_sage.training import Execution, Metric, Settings, load_model, save_model, train_nodes
 from pyg_sage.training.baselines import typed_nodes
-from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_inputs import TypedInputs
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.inputs import TypedInputs
 from pyg_sage.training.problems import TypedNodeProblem
 from pyg_sage.training.world import World
 from tests.graphs import communities, library, same_weights, shop

@@ -14,12 +14,12 @@ from pyg_sage.training.baselines.boosting import capped
 from pyg_sage.training.baselines.nodes import MAX_ROWS, MEANS, SPREAD, boosted, propagated, reduced
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.features import neighbor_mean
-from pyg_sage.training.model.flat_ids import flat_edges
-from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_inputs import TypedInputs
-from pyg_sage.training.model.typed_model import TypedModel
+from pyg_sage.training.model.typed.flat_ids import flat_edges
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.inputs import TypedInputs
+from pyg_sage.training.model.typed.node_model import TypedModel
+from pyg_sage.training.model.typed.seeds import Seeds
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
 

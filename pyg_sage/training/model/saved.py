@@ -13,8 +13,8 @@ from pyg_sage.files import PathLike, checksum
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import Network
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_model import TypedModel
-from pyg_sage.training.model.typed_pair_model import TypedPairModel
+from pyg_sage.training.model.typed.node_model import TypedModel
+from pyg_sage.training.model.typed.pair_model import TypedPairModel
 from pyg_sage.training.settings import stored_settings
 
 #: A field added to `Settings` or `Shape` must default to what models did without it. Any other

@@ -7,8 +7,8 @@ from typing import Any
 from pyg_sage.graph import CompressedData
 from pyg_sage.training.model.features import probes
 from pyg_sage.training.model.graphs import fingerprint
-from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.targets import Classes, MultiLabel, Numbers, Target
+from pyg_sage.training.model.typed.schema import Schema
 from pyg_sage.training.settings import Settings
 
 

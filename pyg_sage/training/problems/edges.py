@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.transforms import among, only_edges
-from pyg_sage.training import link_defaults
 from pyg_sage.training.baselines.edges import edge_baselines
+from pyg_sage.training.defaults import links as link_defaults
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import compress
 from pyg_sage.training.model.shape import Shape

@@ -11,7 +11,7 @@ from torch_geometric.data.data import BaseData
 
 from pyg_sage.graph import CompressedData, CompressedHeteroData
 from pyg_sage.graph.typed import NodeType, store_of
-from pyg_sage.training.model.typed_graph import PLAIN
+from pyg_sage.training.model.typed.graph import PLAIN
 from pyg_sage.training.tasks.labels import is_regression
 
 #: By node type, whether each node is for training (0), validation (1) or the test (2).

@@ -16,9 +16,9 @@ from pyg_sage.graph import CompressedData
 from pyg_sage.graph.sides import across, user_first
 from pyg_sage.graph.transforms import among
 from pyg_sage.graph.typed import find_edge_type, stores_of
-from pyg_sage.training.model.flat_graph import FlatGraph
-from pyg_sage.training.model.seeds import Seeds
-from pyg_sage.training.model.typed_graph import on_one_scale
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.graph import on_one_scale
+from pyg_sage.training.model.typed.seeds import Seeds
 
 NO_PAIRS = Pairs(torch.empty(2, 0, dtype=torch.long))
 

@@ -14,8 +14,8 @@ from pyg_sage.datasets.links import LinkData
 from pyg_sage.graph import CompressedData, Graph, check_ids
 from pyg_sage.graph.sides import across, evident_side
 from pyg_sage.graph.transforms import among, as_edges, with_pairs
-from pyg_sage.training import link_defaults
 from pyg_sage.training.baselines.links import link_baselines
+from pyg_sage.training.defaults import links as link_defaults
 from pyg_sage.training.metrics import LINK_METRICS, Metric, link_metric
 from pyg_sage.training.model.graphs import checksum, compress, fingerprint
 from pyg_sage.training.model.links import Links

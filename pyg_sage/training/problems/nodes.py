@@ -11,13 +11,14 @@ from torch_geometric.data import Data
 
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.attributes import node_ids
-from pyg_sage.training import defaults, state_defaults
 from pyg_sage.training.baselines.nodes import node_baselines
+from pyg_sage.training.defaults import nodes as defaults
+from pyg_sage.training.defaults import state as state_defaults
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import subgraph
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.targets import Numbers
-from pyg_sage.training.model.typed_graph import PLAIN
+from pyg_sage.training.model.typed.graph import PLAIN
 from pyg_sage.training.problems.graph_lists import Parts
 from pyg_sage.training.problems.problem import Baselines, Problem
 from pyg_sage.training.settings import (

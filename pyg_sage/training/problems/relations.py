@@ -7,8 +7,8 @@ from torch import Tensor
 
 from pyg_sage.graph.transforms import among
 from pyg_sage.graph.typed import EdgeType, find_edge_type, named_reverse
-from pyg_sage.training.model.flat_graph import FlatGraph
-from pyg_sage.training.model.typed_graph import TypedGraph
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.graph import TypedGraph
 
 _NEARLY_ALL = 0.9
 

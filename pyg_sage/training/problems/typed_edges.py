@@ -8,10 +8,10 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from pyg_sage.graph.typed import EdgeType
-from pyg_sage.training import link_defaults
+from pyg_sage.training.defaults import links as link_defaults
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.shape import Shape
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
 from pyg_sage.training.problems.edges import EdgeProblem
 from pyg_sage.training.problems.relations import echoes_of
 from pyg_sage.training.problems.typed_pairs import TypedPairs

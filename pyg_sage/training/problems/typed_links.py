@@ -14,12 +14,12 @@ from pyg_sage.datasets.links import LinkData, Pairs
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.transforms import among
 from pyg_sage.graph.typed import EdgeType
-from pyg_sage.training import link_defaults
+from pyg_sage.training.defaults import links as link_defaults
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.graphs import checksum
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_graph import TypedGraph
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.graph import TypedGraph
 from pyg_sage.training.problems import link_splits
 from pyg_sage.training.problems.links import LinkProblem
 from pyg_sage.training.problems.relations import echoes_of, refuse_untimed

@@ -11,16 +11,17 @@ from torch_geometric.data import Data, HeteroData
 
 from pyg_sage.datasets.splits import time_parts
 from pyg_sage.graph.typed import NodeType
-from pyg_sage.training import typed_defaults
 from pyg_sage.training.baselines.typed_nodes import typed_baselines
+from pyg_sage.training.defaults import typed_nodes as typed_defaults
+from pyg_sage.training.defaults.state import margin
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.flat_ids import flat_edges, flat_ids
 from pyg_sage.training.model.graphs import fingerprint
-from pyg_sage.training.model.seeds import Seeds
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_inputs import TypedInputs
-from pyg_sage.training.model.typed_model import TypedModel
+from pyg_sage.training.model.typed.flat_ids import flat_edges, flat_ids
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.inputs import TypedInputs
+from pyg_sage.training.model.typed.node_model import TypedModel
+from pyg_sage.training.model.typed.seeds import Seeds
 from pyg_sage.training.problems.graph_lists import Parts
 from pyg_sage.training.problems.nodes import NodeProblem
 from pyg_sage.training.problems.problem import Baselines
@@ -32,7 +33,6 @@ from pyg_sage.training.settings import (
     Settings,
     changed,
 )
-from pyg_sage.training.state_defaults import margin
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.tasks.typed_nodes import TypedNodeTask

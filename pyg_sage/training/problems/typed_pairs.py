@@ -9,13 +9,13 @@ from torch_geometric.data import Data, HeteroData
 
 from pyg_sage.graph.typed import EdgeType
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.flat_graph import FlatGraph
-from pyg_sage.training.model.flat_ids import flat_ids
-from pyg_sage.training.model.flat_inputs import input_width
-from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.shape import Shape
-from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_pair_model import TypedPairModel
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.flat_ids import flat_ids
+from pyg_sage.training.model.typed.flat_inputs import input_width
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.pair_model import TypedPairModel
+from pyg_sage.training.model.typed.schema import Schema
 from pyg_sage.training.problems.edges import is_among
 from pyg_sage.training.problems.problem import NODE_LABELS, Problem
 from pyg_sage.training.problems.relations import mirrors_of, target_relation

@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from pyg_sage.graph import CompressedData
 from pyg_sage.nn.decoders import Decoder
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.flat_graph import FlatGraph
 from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
 from pyg_sage.training.tasks.link_scores import HeldOut
 from pyg_sage.training.tasks.links import HeldOutTask, LinkTask, pairs_a_step
 from pyg_sage.training.world import World

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import Graph
-from pyg_sage.training.model.flat_ids import flat_edges
-from pyg_sage.training.model.seeds import Seeds
-from pyg_sage.training.model.typed_graph import on_one_scale
-from pyg_sage.training.model.typed_inputs import TypedInputs
-from pyg_sage.training.model.typed_model import TypedModel, on_device, seed_outputs
+from pyg_sage.training.model.typed.flat_ids import flat_edges
+from pyg_sage.training.model.typed.graph import on_one_scale
+from pyg_sage.training.model.typed.inputs import TypedInputs
+from pyg_sage.training.model.typed.node_model import TypedModel, on_device, seed_outputs
+from pyg_sage.training.model.typed.seeds import Seeds
 from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.tasks.task import Part
 

@@ -8,10 +8,10 @@ from pyg_sage.graph import sparse
 from pyg_sage.graph.attributes import Level, select
 from pyg_sage.graph.typed import EdgeType, NodeType
 from pyg_sage.training.model import features, scaling
-from pyg_sage.training.model.flat_graph import FlatGraph
-from pyg_sage.training.model.schema import EdgeSchema, Schema
-from pyg_sage.training.model.typed_inputs import AGE_WIDTH, encoded_ages
-from pyg_sage.training.model.typed_model import Moments
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.inputs import AGE_WIDTH, encoded_ages
+from pyg_sage.training.model.typed.node_model import Moments
+from pyg_sage.training.model.typed.schema import EdgeSchema, Schema
 
 _HALF_LIVES = torch.tensor([0.1, 0.02, 0.004])  # As fractions of the training period.
 

@@ -18,9 +18,9 @@ from pyg_sage.graph.sparse import to_dense
 from pyg_sage.graph.typed import EdgeType, NodeType, store_of
 from pyg_sage.sampling import NeighborLoader, NeighborSampler
 from pyg_sage.training.model import features, scaling
-from pyg_sage.training.model.flat_ids import flat_edges, flat_ids, offsets
-from pyg_sage.training.model.schema import Schema
-from pyg_sage.training.model.typed_graph import Edges, TypedGraph, on_one_scale
+from pyg_sage.training.model.typed.flat_ids import flat_edges, flat_ids, offsets
+from pyg_sage.training.model.typed.graph import Edges, TypedGraph, on_one_scale
+from pyg_sage.training.model.typed.schema import Schema
 
 _SCALES = 12  # Of an age: the training period, its half, its quarter and so on.
 AGE_WIDTH = _SCALES + 1

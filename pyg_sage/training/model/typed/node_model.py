@@ -17,11 +17,11 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.neighborhoods import are_few
 from pyg_sage.training.model.networks import Network, headless, layer_options, scale_roots
 from pyg_sage.training.model.preprocessor import Preprocessor
-from pyg_sage.training.model.schema import Schema
-from pyg_sage.training.model.seeds import Seeds, chosen
 from pyg_sage.training.model.state import rows_of
-from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_inputs import AGE_WIDTH, TypedInputs, context_width
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.inputs import AGE_WIDTH, TypedInputs, context_width
+from pyg_sage.training.model.typed.schema import Schema
+from pyg_sage.training.model.typed.seeds import Seeds, chosen
 from pyg_sage.training.world import World
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from pyg_sage.graph.typed import NodeType
-from pyg_sage.training.defaults import with_length, with_loss
+from pyg_sage.training.defaults.nodes import with_length, with_loss
 from pyg_sage.training.metrics import Metric
-from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+from pyg_sage.training.model.typed.graph import TypedGraph, on_one_scale
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.labels import Labels
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pyg_sage.graph import CompressedData, Graph
 from pyg_sage.graph.typed import NodeType, naming
-from pyg_sage.training.model.schema import Schema
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.state import state_rows
-from pyg_sage.training.model.typed_graph import TypedGraph
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.schema import Schema
 
 
 def offsets(graph: TypedGraph, schema: Schema) -> dict[NodeType, int]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from pyg_sage.graph import CompressedData
-from pyg_sage.training.defaults import inputs_for, scaled_inputs, with_length
+from pyg_sage.training.defaults.nodes import inputs_for, scaled_inputs, with_length
 from pyg_sage.training.model.features import is_sparse
-from pyg_sage.training.model.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.tasks.links import pairs_a_step
 from pyg_sage.training.tasks.pair_labels import PairLabels

@@ -1,4 +1,4 @@
-"""Settings picked from the graph, for when none are given.
+"""The default settings for nodes, and the parts that other tasks share.
 
 They follow its size, its degree, its fraction of labels, how sparse its features are and whether
 neighbours agree. A graph that trains in seconds gets several candidates, and validation chooses.
@@ -8,12 +8,12 @@ import math
 from dataclasses import replace
 
 from pyg_sage.graph import CompressedData, sparse
+from pyg_sage.training.defaults.state import Evidence, with_state
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model import features
 from pyg_sage.training.model.scaling import numeric_columns
 from pyg_sage.training.model.targets import Classes, Numbers, Target
 from pyg_sage.training.settings import Settings
-from pyg_sage.training.state_defaults import Evidence, with_state
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.pseudo_labels import PSEUDO_LABEL_UPDATES
 from pyg_sage.training.tasks.task import steps_an_epoch

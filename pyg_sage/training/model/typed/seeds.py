@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_sage.graph.attributes import node_ids
 from pyg_sage.graph.typed import NodeType, naming
-from pyg_sage.training.model.typed_graph import TypedGraph, on_one_scale
+from pyg_sage.training.model.typed.graph import TypedGraph, on_one_scale
 
 
 def chosen(graph: TypedGraph, nodes: Any, kinds: Sequence[NodeType]) -> tuple[NodeType, Tensor]:

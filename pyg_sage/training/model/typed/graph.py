@@ -17,7 +17,7 @@ from pyg_sage.graph.attributes import Level, select, split_attributes, take_apar
 from pyg_sage.graph.typed import EdgeType, NodeType, naming, typed_graphs
 from pyg_sage.training.model import features
 from pyg_sage.training.model.graphs import checked_weights, subgraph_edges
-from pyg_sage.training.model.schema import EdgeSchema, NodeSchema, Schema
+from pyg_sage.training.model.typed.schema import EdgeSchema, NodeSchema, Schema
 from pyg_sage.training.settings import Settings
 
 PLAIN: NodeType = "node"  #: The one node type of a `Data`.

@@ -12,16 +12,16 @@ from torch_geometric.data import HeteroData
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.typed import NodeType
 from pyg_sage.training import placement
-from pyg_sage.training.model.flat_graph import FlatGraph
-from pyg_sage.training.model.flat_ids import flat_ids
-from pyg_sage.training.model.flat_inputs import flat_features
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.networks import Network
 from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.model.preprocessor import Preprocessor
-from pyg_sage.training.model.seeds import Seeds, chosen
-from pyg_sage.training.model.typed_graph import TypedGraph
-from pyg_sage.training.model.typed_model import Moments, whole_graph
+from pyg_sage.training.model.typed.flat_graph import FlatGraph
+from pyg_sage.training.model.typed.flat_ids import flat_ids
+from pyg_sage.training.model.typed.flat_inputs import flat_features
+from pyg_sage.training.model.typed.graph import TypedGraph
+from pyg_sage.training.model.typed.node_model import Moments, whole_graph
+from pyg_sage.training.model.typed.seeds import Seeds, chosen
 
 
 class TypedPairModel(Model):

@@ -17,11 +17,11 @@ from pyg_sage.graph.csr import as_pairs
 from pyg_sage.graph.sides import checked_side
 from pyg_sage.graph.transforms import as_edges, with_pairs
 from pyg_sage.graph.typed import EdgeType, NodeType
-from pyg_sage.training.model.flat_ids import offsets
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.links import DatedLinks, Links
-from pyg_sage.training.model.schema import Schema
-from pyg_sage.training.model.typed_graph import PLAIN, TypedGraph, latest_of, on_one_scale
+from pyg_sage.training.model.typed.flat_ids import offsets
+from pyg_sage.training.model.typed.graph import PLAIN, TypedGraph, latest_of, on_one_scale
+from pyg_sage.training.model.typed.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)

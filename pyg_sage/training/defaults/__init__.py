@@ -1,0 +1,1 @@
+"""Settings picked from the graph, for when none are given."""

@@ -1,0 +1,1 @@
+"""Models for graphs with types, times or edge features."""
