@@ -81,6 +81,7 @@ def train_nodes(
 
     Example:
         >>> from pyg_sage.datasets import cora
+        >>> from pyg_sage.training import Settings
         >>> report = train_nodes(cora(), Settings(hidden=32, epochs=20))
         >>> report.metric, report.test[0] > 0.6
         ('accuracy', True)
@@ -150,6 +151,7 @@ def train_links(
 
     Example:
         >>> from pyg_sage.datasets import cora, split_edges
+        >>> from pyg_sage.training import Settings
         >>> report = train_links(split_edges(cora()), Settings(hidden=32, epochs=1))
         >>> report.metric, report.test[0] > 0.6
         ('roc_auc', True)
@@ -219,6 +221,7 @@ def train_edges(
 
     Example:
         >>> from pyg_sage.datasets import cora
+        >>> from pyg_sage.training import Settings
         >>> data = cora()
         >>> pairs, topic = data.edge_index, data.y[data.edge_index[1]]
         >>> settings = Settings(hidden=16, epochs=2)

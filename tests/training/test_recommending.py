@@ -245,7 +245,7 @@ def test_a_plain_graph_is_refitted_and_resumes(tmp_path):
 
 @pytest.mark.parametrize("form", ["both ways", "one way", "one way, shuffled"])
 def test_evident_sides_need_no_declaring(form, monkeypatch):
-    monkeypatch.setattr("pyg_sage.training.link_defaults.for_links", lambda _: [LIGHT])
+    monkeypatch.setattr("pyg_sage.training.defaults.links.for_links", lambda _: [LIGHT])
     data = two_sided(tastes())
     name = torch.randperm(data.num_nodes) if "shuffled" in form else torch.arange(data.num_nodes)
     edges = name[data.edge_index if form == "both ways" else data.edge_index.chunk(2, 1)[0]]
