@@ -1,5 +1,6 @@
 """Ctrl-C at random moments of a training loop. For a long run: `pytest --interrupts 2000`."""
 
+import gc
 import random
 import select
 import subprocess
@@ -100,4 +101,9 @@ def interrupt_repeatedly(training, count):
 def test_no_interrupt_is_lost_and_training_goes_on(request, set_threads):
     set_threads(2)
     count = request.config.getoption("interrupts")
-    assert interrupt_repeatedly(Training(), count) == {"raised": count}
+    # Python drops an exception in a collector's callback, and Hypothesis leaves one behind.
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    try:
+        assert interrupt_repeatedly(Training(), count) == {"raised": count}
+    finally:
+        gc.callbacks[:] = callbacks
