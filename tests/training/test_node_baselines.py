@@ -44,7 +44,9 @@ def test_label_propagation_is_the_sum_of_the_normalised_powers():
     for decay in 0.1, 0.5, 0.8, 0.95:
         reach = sum((decay * step).matrix_power(k) for k in range(1, 21))[:, data.train_mask]
         found = reach @ data.y[data.train_mask] / reach.sum(1)
-        scores.append([r2_score(data.y[m], found[m]) for m in (data.val_mask, data.test_mask)])
+        scores.append(
+            [r2_score(data.y[m].numpy(), found[m].numpy()) for m in (data.val_mask, data.test_mask)]
+        )
     assert list(baselines(data, "r2")[SPREAD].values()) == pytest.approx(max(scores), abs=1e-4)
 
 

@@ -27,14 +27,14 @@ def test_several_targets_with_gaps_are_learnt_and_saved(tmp_path):
     report = train_nodes(data, SMALL, execution=QUIET)
     save_model(report.model, tmp_path / "m")
     found = load_model(tmp_path / "m").predict(data)
-    assert found.shape == (300, 2) and metrics.r2_score(truth, found) > 0.8
+    assert found.shape == (300, 2) and metrics.r2_score(truth.numpy(), found.numpy()) > 0.8
     asked = (data.test_mask[:, None] & ~data.y.isnan()).t()
     for name, score in [
         ("r2", metrics.r2_score),
         ("mae", metrics.mean_absolute_error),
         ("rmse", metrics.root_mean_squared_error),
     ]:
-        each = [score(truth[asked[k], k], found[asked[k], k]) for k in range(2)]
+        each = [score(truth[asked[k], k].numpy(), found[asked[k], k].numpy()) for k in range(2)]
         assert report.best.test[name] == pytest.approx(sum(each) / 2, rel=1e-4)
     assert report.metric == "r2" and "training nodes have y = nan" in str(report)
 
