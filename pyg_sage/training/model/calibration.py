@@ -7,7 +7,7 @@ from torch import Tensor
 from pyg_sage.training.metrics import NODE_METRICS, Metric, resolve
 
 _DECISIONS = ("accuracy", "micro_f1", "macro_f1")  # The metrics that a threshold changes.
-_MAX_VALUES = 1 << 19
+_MAX_VALUES, _MAX_FOR_RARE = 1 << 16, 1 << 19  # Logits that are fitted on.
 _RIDGE = 0.1  # Holds the fit where few or flawless validation nodes say little.
 _TILTS = sorted((step / 20 for step in range(-5, 26)), key=abs)
 
@@ -44,7 +44,7 @@ class Calibration(torch.nn.Module):
         """
         rare_count = metric.name in ("macro_f1", "average_precision", "roc_auc")
         prior = _log_prior(train, out.size(1)) * (rare_count or weighted)
-        step = 1 + out.numel() // _MAX_VALUES
+        step = 1 + out.numel() // (_MAX_FOR_RARE if rare_count else _MAX_VALUES)
         out, y = out[::step].float(), y[::step]
         basis, classes = torch.stack([out, prior.expand_as(out)], -1).double(), y
         if y.dim() == 2:  # Each label is a choice between two classes.
