@@ -295,4 +295,4 @@ def test_a_model_that_serves_other_graphs_is_fine_tuned_on_them():
     old = train(communities(60), replace(ONCE, positions=4, state_dropout=0.1)).model
     with pytest.warns(UserWarning, match="taken as new"):
         new = train(communities(60, seed=1), Settings(epochs=1), init=old).model
-    assert not new.positions.any()
+    assert not new.preprocessor.positions.any()

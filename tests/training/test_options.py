@@ -239,7 +239,7 @@ def test_scaling_by_columns_gives_standard_scores_however_far_they_lie():
 
 def test_positions_lie_close_together_within_a_community():
     data = communities(150)
-    place = task_for(data, replace(TINY, positions=4)).model.positions
+    place = task_for(data, replace(TINY, positions=4)).model.preprocessor.positions
     nearest = torch.cdist(place, place).fill_diagonal_(torch.inf).argmin(1)
     assert (data.y[nearest] == data.y).float().mean() > 0.95
 

@@ -262,7 +262,3 @@ class Model(Pipeline):
     def serves_other_graphs(self) -> bool:
         """Whether it can work from features alone, on a graph where it knows no node."""
         return self.preprocessor.serves_other_graphs
-
-    @property
-    def positions(self) -> Tensor | None:
-        return self.preprocessor.positions

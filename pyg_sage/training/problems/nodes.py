@@ -63,8 +63,8 @@ class NodeProblem(Problem):
         self.parts = labels.train, labels.valid, labels.test
         self.identity = [*self.parts, labels.y]
 
-    def _hold_out(self, graph: Any, data: Data, parts: bool | Parts) -> None:
-        """Sets `stages`, and numbers the labels' nodes as those do."""
+    def _hold_out(self, graph: Any, data: Data, parts: bool | Parts) -> Tensor:
+        """Sets `stages`, and numbers the labels' nodes as those do. Returns their old numbers."""
         labels = self.labels
         if not isinstance(parts, dict):
             part = torch.zeros(len(labels.y), dtype=torch.long)
@@ -79,10 +79,12 @@ class NodeProblem(Problem):
             for stage in range(3)
         ]
         order = orders[self.kind]
-        train, valid, test = (order.argsort()[nodes] for nodes in self.parts)
+        place = order.argsort()
+        train, valid, test = (place[nodes] for nodes in self.parts)
         self.labels = replace(labels, y=labels.y[order], train=train, valid=valid, test=test)
         self.identity += parts.values()
         self.sizes = [int((parts[self.kind] <= stage).sum()) for stage in range(3)]
+        return order
 
     def _subgraph(self, graph: Any, kept: dict[str, Tensor]) -> Any:
         return subgraph(graph, kept[self.kind])

@@ -80,13 +80,12 @@ class TypedNodeProblem(NodeProblem):
         if inductive and not self.one_a_node:
             raise ValueError("inductive holds out nodes, and with input_nodes the split is of rows")
         if inductive:
-            self._hold_out(typed, table, inductive)
+            order = self._hold_out(typed, table, inductive)
+            self.seeds = self.seeds._replace(time=self.seeds.take(order).time)
             self.typed = self.stages[0]
         self.given = self.graph = flat_edges(self.typed, self.typed.schema(Settings(), self.kind))
 
     def _subgraph(self, graph: Any, kept: dict[str, Tensor]) -> Any:
-        """The last call keeps all the nodes, and leaves the seeds' times in their order."""
-        self.seeds = self.seeds._replace(time=Seeds.of(graph, self.kind).take(kept[self.kind]).time)
         return graph.subgraph(kept)
 
     @property
@@ -146,7 +145,8 @@ class TypedNodeProblem(NodeProblem):
             model.preprocessor.fit(self.graph, replace(seen, y=y).known())
         if (init := self.start.init) is not None and (old := init.shape.schema) is not None:
             # With another labelled type, the same graph has another numbering.
-            same = fingerprint(flat_edges(self.typed, old).adjacency) in init.shape.graphs
+            known = init.shape.graphs
+            same = known and fingerprint(flat_edges(self.typed, old).adjacency) in known
             ids = "same" if same and self.start.ids is None else self.start.ids
             ids = flat_ids(self.typed, model.schema, init.shape, ids)
             self.start.transfer(model, self.graph, ids)
