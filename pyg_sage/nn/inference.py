@@ -77,7 +77,7 @@ def infer(
     keep, like, passes = placement.home(x), x, []
     for i, conv in enumerate(net.convs):
         inflow = Inflow(conv, like, like.size(1), whole, can_bypass(conv))
-        passes.append(Pass([inflow], conv, conv.out_channels, partial(_layer, net, i), keep))
+        passes.append(Pass([inflow], conv, conv.out_channels, partial(layer_rows, net, i), keep))
         like = torch.empty(0, conv.out_channels)
     last, fused = passes[-1], passes[-1].inflows[0].fused
     if net.head is not None and not embeddings:
@@ -89,7 +89,7 @@ def infer(
     return x
 
 
-def _layer(net: Any, index: int, x: Tensor, arrivals: list[Arrival]) -> Tensor:
+def layer_rows(net: Any, index: int, x: Tensor, arrivals: list[Arrival]) -> Tensor:
     ((fused, sent, block),) = arrivals
     edges = block.graph.edge_index() if fused is None else block
     return net._layer(index, sent, x, edges, block.weight, features_of(block), fused=fused)

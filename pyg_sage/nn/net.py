@@ -207,8 +207,16 @@ class SAGENet(Stack):
         return x
 
     def _fused(
-        self, x: Tensor, edges: Any, weight: OptTensor, attr: OptTensor, nodes: Any, counts: Any
+        self,
+        x: Tensor,
+        edges: Any,
+        weight: OptTensor,
+        attr: OptTensor,
+        nodes: Any,
+        counts: Any,
+        first: Any = None,
     ) -> Tensor:
+        """`first` takes the place of the first conv's `FusedLayer`."""
         whole = block_of(edges, weight, attr, x.size(0), x.size(0))
         blocks = [whole] * self.num_layers
         if nodes is not None:
@@ -216,7 +224,7 @@ class SAGENet(Stack):
             blocks = trim(whole, self.num_layers, nodes, counts)
         x = self.input_dropout(x)
         for i, (conv, block) in enumerate(zip(self.convs, blocks, strict=True)):
-            fused = fused_layer(conv, x, x, block)
+            fused = first if first and i == 0 else fused_layer(conv, x, x, block)
             x = self._layer(i, fused.send(x), x, block, None, None, fused=fused)
         return x if self.head is None else self.head(x)
 

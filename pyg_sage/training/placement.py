@@ -153,9 +153,12 @@ def inference(
     """
     if world is None:
         data = place(data, net, next(net.parameters()).device)[0]
-    home = keep = data.x.device
-    needed = 3 * 4 * data.num_nodes * net.hidden_channels  # A layer's input, messages and output.
-    if home.type == "cuda" and needed > _USABLE_IN_INFERENCE * free_bytes(home):
-        keep = torch.device("cpu")
-    weight = data.get("edge_weight")
+    home, keep, weight = data.x.device, outputs_home(net, data.x), data.get("edge_weight")
     return net.inference(data, weight, embeddings=embeddings, device=keep, partition=world).to(home)
+
+
+def outputs_home(net: SAGENet, x: Tensor) -> torch.device:
+    """Where an inference from these features keeps its layers' outputs."""
+    needed = 3 * 4 * len(x) * net.hidden_channels  # A layer's input, messages and output.
+    fits = not x.is_cuda or needed <= _USABLE_IN_INFERENCE * free_bytes(x.device)
+    return x.device if fits else torch.device("cpu")

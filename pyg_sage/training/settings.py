@@ -64,6 +64,7 @@ class Settings:
 
     Args:
         fanouts: Neighbours to draw at each hop, the seeds' first; -1 takes all. One layer for each.
+            Nodes: a last -1 is summed once for all steps where it can be, and then costs no hop.
         hidden: The layers' width.
         aggr: How a node combines its neighbours' messages.
         act: The layers' activation.
@@ -292,6 +293,7 @@ class Execution:
         restart: Whether to start afresh, and replace the checkpoints of unfinished runs.
         on_epoch: Is called with an `Epoch` after each. If it returns True, that run ends.
         estimate: Whether to say how long all the runs will take, after the first steps.
+        baselines: Whether the report has baselines, which can take longer than the training.
 
     Example:
         >>> Execution("cpu", checkpoint=Path("checkpoints"), resume=True).resume
@@ -305,3 +307,4 @@ class Execution:
     restart: bool = False
     on_epoch: Callback | None = None
     estimate: bool = False
+    baselines: bool = True

@@ -135,7 +135,8 @@ def repeat(
             model, again = runner.run(f"run {seed} refit", larger, model.settings, metrics, again)
             record.test, record.refit = again.test or record.test, True
             record.seconds["refit"] = sum(again.seconds.values())
-        record.baselines = problem.baselines(metrics[0], record.refit)
+        if execution.baselines:
+            record.baselines = problem.baselines(metrics[0], record.refit)
         report.models.append(model)
         report.records.append(record)
         report.parts.append(problem.parts)

@@ -16,6 +16,7 @@ from pyg_sage.training.defaults import nodes as defaults
 from pyg_sage.training.defaults import state as state_defaults
 from pyg_sage.training.metrics import Metric, label_metrics, one_class
 from pyg_sage.training.model.graphs import subgraph
+from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.targets import Numbers
 from pyg_sage.training.model.typed.graph import PLAIN
@@ -31,6 +32,7 @@ from pyg_sage.training.settings import (
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.tasks.partitions import PartitionTask
+from pyg_sage.training.tasks.presummed import PresummedTask, model_obstacle
 from pyg_sage.training.tasks.task import Task
 from pyg_sage.training.world import World
 
@@ -136,12 +138,32 @@ class NodeProblem(Problem):
     ) -> Task:
         seen = self._labels_at(0)
         model = self.new_model(settings, shape, seen.known())
-        kind = PartitionTask if settings.partitions else NodeTask
-        task = kind(model, model.preprocessor(self.graph), self.labels, metrics, world, seen)
+        inputs = model.preprocessor(self.graph)
+        task = _node_task(model, inputs, self.labels, metrics, world, seen)
         if self.stages:
             held = (task.place(model.preprocessor(graph))[0] for graph in self.stages[1:])
             task.valid_data, task.test_data = held
+        else:
+            task.infer_parts_alone()
         return task
 
     def baselines(self, metric: Metric, refit: bool) -> Baselines:
         return node_baselines(self.stages[2] if self.stages else self.graph, self.labels, metric)
+
+
+def _node_task(model: Model, inputs: CompressedData, *others: Any) -> NodeTask:
+    """The kind of task that the model's settings call for."""
+    fanouts = model.settings.fanouts
+    if model.settings.partitions:
+        return PartitionTask(model, inputs, *others)
+    if fanouts[-1] != -1:
+        return NodeTask(model, inputs, *others)
+    if (obstacle := model_obstacle(model, inputs.x)) is None:
+        return PresummedTask(model, inputs, *others)
+    task = NodeTask(model, inputs, *others)
+    if set(fanouts) != {-1}:  # Such a run was not meant to read most of the graph at each step.
+        task.notes.append(
+            f"With {obstacle}, the last fan-out of -1 cannot be summed once for all steps, so each "
+            "step gathers that whole hop."
+        )
+    return task

@@ -9,11 +9,16 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_sage.graph import Graph
+from pyg_sage.graph.block import Block
 from pyg_sage.nn import SAGENet
 from pyg_sage.nn.decoders import Decoder
+from pyg_sage.nn.inference import Placement
+from pyg_sage.nn.partial_inference import PartialInference, reads_few_edges
 from pyg_sage.sampling import NeighborLoader
+from pyg_sage.training import placement
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
+from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.settings import PSEUDO_LABEL_SETTINGS, changed
 from pyg_sage.training.tasks.labels import Labels
 from pyg_sage.training.tasks.pseudo_labels import PseudoLabels
@@ -21,10 +26,13 @@ from pyg_sage.training.tasks.task import Encode, Part, Task
 from pyg_sage.training.world import World
 
 _LABEL_INPUT_STEPS = 4  # A step hides its own seeds' labels, so it may take a quarter at most.
+_PARTIAL_FROM = 3  # Validations. Fewer would not make up for the test's inference of its own.
 
 
 class NodeTask(Task):
     """The target's loss on the training nodes and, optionally, a consistency loss on the others."""
+
+    presummed: Tensor | None = None  #: The first layer's input, if its sums are taken once.
 
     def __init__(
         self,
@@ -61,6 +69,34 @@ class NodeTask(Task):
     def new_loader(self) -> NeighborLoader:
         return NeighborLoader(self.data, **self.loader_options)
 
+    def whole_block(self) -> Block:
+        count = self.data.num_nodes
+        return Block.of(self.data.adjacency, self.data.get("edge_weight"), count, count)
+
+    def infer_parts_alone(self) -> None:
+        """Where it pays, validation computes only what it needs, and the test comes last."""
+        settings, labels, presummed = self.settings, self.labels, self.presummed is not None
+        if self.pseudo_labels or self.model.shape.own_network:  # These need the whole graph.
+            return
+        if not presummed and math.ceil(settings.epochs / settings.eval_every) < _PARTIAL_FROM:
+            return
+
+        def inference_of(nodes: Tensor) -> Any:
+            if not reads_few_edges(self.data.adjacency, nodes):
+                return self.data
+            return PartialInference(self.whole_block(), nodes, len(settings.fanouts), presummed)
+
+        if (valid := inference_of(labels.valid)) is not self.data:
+            self.valid_data = valid
+            self.test_data = inference_of(labels.test) if len(labels.test) else None
+
+    def infer(self, data: Any) -> Tensor:
+        if not isinstance(data, PartialInference):
+            return super().infer(data)
+        net, x = self.model.net, self.presummed
+        x = encoded(self.model.encoder, self.data).x if x is None else x
+        return data(net, x, Placement(None, placement.outputs_home(net, x), self.world))
+
     def smoothed_over(self) -> Graph:
         return self.data.adjacency
 
@@ -94,6 +130,8 @@ class NodeTask(Task):
         return self.labels.valid if part == "valid" else self.labels.test
 
     def rows(self, out: Tensor, part: Part) -> Tensor:
+        if isinstance(self.valid_data if part == "valid" else self.test_data, PartialInference):
+            return out
         return out[self._nodes(part).to(out.device)]
 
     def scores(self, out: Tensor, part: Part) -> dict[str, float]:
