@@ -5,6 +5,7 @@ from torch_geometric.data import Data
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_sage.graph import CompressedData, Graph, check_ids
+from pyg_sage.kernels.cpu import csr
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -28,6 +29,18 @@ def test_grouping_and_sorting_are_stable(set_threads, threads, num_src, num_dst,
         assert torch.equal(graph.edge_index(), edge_index[:, order])
         assert torch.equal(graph.arrange(torch.arange(num_edges, device=device)), order)
     assert graph.rows_sorted and graph.sort_rows() is graph
+
+
+@pytest.mark.parametrize("num_keys", [3, 2048, 70_001])
+def test_grouping_by_way_of_buckets(set_threads, monkeypatch, num_keys):
+    monkeypatch.setattr(csr, "_MIN_BUCKETED", 0)
+    set_threads(2)
+    torch.manual_seed(0)
+    key, value = (torch.rand(100_000) ** 3 * num_keys).long(), torch.randint(2**31, (100_000,))
+    key[0] = num_keys - 1
+    (ptr, values, order), expected = csr.group_by(key, value, num_keys), key.sort(stable=True)
+    assert torch.equal(order.long(), expected.indices) and torch.equal(values.long(), value[order])
+    assert ptr[0] == 0 and torch.equal(ptr.diff(), key.bincount())
 
 
 def test_edges_in_order_need_no_ids():

@@ -27,7 +27,7 @@ def test_csr_rows(dtype, index):
     assert torch.equal(out.to_dense(), source.to_dense()[index])
 
 
-@pytest.mark.parametrize("width", [16, 48, 50])
+@pytest.mark.parametrize("width", [4, 16, 48, 50, 100])
 def test_large_results_of_whole_cache_lines_or_not(set_threads, monkeypatch, width):
     monkeypatch.setattr(gather, "_STREAMED_BYTES", 1)
     set_threads(2)

@@ -13,6 +13,9 @@ from pyg_sage.kernels.threads import num_threads, parallel
 _AHEAD = 24
 _LANES = 16
 _MAX_RANKED = 96
+_MIN_BUCKETED = 1 << 23  # Fewer edges are written within the cache, in whatever order.
+_BUCKET_BITS = 10
+_GLANCE = 64
 
 
 @kernel
@@ -22,6 +25,9 @@ def _compress(lo: int, hi: int, edges: Array, num_src: int, ptr: Array, src: Arr
     before, last = edges[1, lo - 1] if lo else -1, targets[-1] if hi > lo else -1
     if hi > lo and not (-1 <= before <= targets[0] and targets[0] >= 0 and last < rows):
         return False
+    for e in range(min(hi - lo - 1, _GLANCE)):  # Shuffled edges show at once.
+        if targets[e] > targets[e + 1]:
+            return False
     fits: Any = True
     for e in range(hi - lo):
         fits &= np.uint64(sources[e]) < np.uint64(num_src)
@@ -51,13 +57,13 @@ def compress_sorted(edges: Tensor, num_src: int, num_dst: int) -> tuple[Tensor, 
 
 
 @kernel
-def _count(lo: int, hi: int, key: Array, counts: Array) -> None:
+def _count(lo: int, hi: int, key: Array, shift: int, counts: Array) -> None:
     parts = len(counts)
     for part in range(lo, hi):
         for k in range(counts.shape[1]):
             counts[part, k] = 0
         for e in range(len(key) * part // parts, len(key) * (part + 1) // parts):
-            counts[part, key[np.uint64(e)]] += 1
+            counts[part, np.uint64(key[np.uint64(e)] >> shift)] += 1
 
 
 @kernel
@@ -90,6 +96,45 @@ def _place(
             order[slot] = e
 
 
+@kernel
+def _place_in_buckets(
+    lo: int, hi: int, pairs: tuple, shift: int, cursors: Array, found: tuple
+) -> None:
+    """As `_place`, by the keys' high bits. The low bits go along."""
+    (key, value), (out, order, low), parts = pairs, found, len(cursors)
+    for part in range(lo, hi):
+        cursor = cursors[part]
+        for e in range(len(key) * part // parts, len(key) * (part + 1) // parts):
+            at = np.uint64(e)
+            bucket = np.uint64(key[at] >> shift)
+            slot = cursor[bucket]
+            cursor[bucket] = slot + 1
+            prefetch(out, slot + 16)
+            prefetch(order, slot + 16)
+            prefetch(low, slot + 32)
+            to = np.uint64(slot)
+            out[to], order[to], low[to] = value[at], e, key[at] & ((1 << shift) - 1)
+
+
+@kernel
+def _sort_buckets(lo: int, hi: int, bounds: Array, shift: int, found: tuple, ptr: Array) -> None:
+    """Sorts each bucket in place by the keys' low bits, and fills in its keys' offsets."""
+    (out, order, low), cursor = found, np.empty(1 << shift, np.int64)
+    for bucket in range(lo, hi):
+        start, stop, first = bounds[bucket], bounds[bucket + 1], bucket << shift
+        values, ids, keys = out[start:stop].copy(), order[start:stop].copy(), low[start:stop]
+        for k in range(len(cursor)):
+            cursor[k] = 0
+        for k in keys:
+            cursor[k] += 1
+        for k in range(min(len(cursor), len(ptr) - 1 - first)):
+            ptr[first + k], cursor[k], start = start, start, start + cursor[k]
+        for e in range(len(keys)):
+            slot = np.uint64(cursor[keys[e]])
+            cursor[keys[e]] += 1
+            out[slot], order[slot] = values[e], ids[e]
+
+
 def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor, Tensor]:
     """Sorts `value` by `key`, stably. Keys must be in `range(num_keys)`, and values below 2^31.
 
@@ -102,14 +147,22 @@ def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor,
         bounds = torch.arange(num_keys + 1, dtype=key.dtype, device=key.device)
         return torch.searchsorted(key, bounds), value.int()[order], order.to(index)
 
-    keys = array(key.long())
-    parts = max(1, min(num_threads(), n // max(num_keys, 1)))  # The counts never outgrow the edges.
-    counts = empty(parts, num_keys, dtype=index).numpy()
-    ptr = np.empty(num_keys + 1, np.int64)
-    parallel(_count, parts, n, keys, counts)
-    _offsets(counts, ptr)
+    # A large result is first split into buckets that fit the cache, by the keys' high bits.
+    shift = min(max(num_keys.bit_length() - _BUCKET_BITS, 0), 16) if n >= _MIN_BUCKETED else 0
+    keys, values, buckets = array(key.long()), array(value.long()), -(-num_keys >> shift)
+    parts = max(1, min(num_threads(), n // max(buckets, 1)))  # The counts never outgrow the edges.
+    counts = empty(parts, buckets, dtype=index).numpy()
+    bounds = np.empty(buckets + 1, np.int64)
+    parallel(_count, parts, n, keys, shift, counts)
+    _offsets(counts, bounds)
     out, order = empty(n, dtype=torch.int32), empty(n, dtype=index)
-    parallel(_place, parts, 4 * n, keys, array(value.long()), counts, out.numpy(), order.numpy())
+    if shift == 0:
+        parallel(_place, parts, 4 * n, keys, values, counts, out.numpy(), order.numpy())
+        return torch.from_numpy(bounds), out, order
+    found = out.numpy(), order.numpy(), np.empty(n, np.uint16)
+    ptr = np.full(num_keys + 1, n, np.int64)
+    parallel(_place_in_buckets, parts, 4 * n, (keys, values), shift, counts, found)
+    parallel(_sort_buckets, buckets, 4 * n, bounds, shift, found, ptr, ptr=bounds)
     return torch.from_numpy(ptr), out, order
 
 

@@ -19,7 +19,7 @@ from pyg_sage.kernels.threads import parallel
 _SMALL_BYTES = 1 << 18
 _CACHED_BYTES = 16 << 20  # A source this small stays in the cache, and needs no loading ahead.
 _STREAMED_BYTES = 24 << 20  # A result this large will not stay in the cache anyway.
-_LINE = 64
+_LINE, _PIECE = 64, 16
 _LINES_AHEAD = 64
 _MAX_LINES_A_ROW = 16  # Past this, the hardware has noticed the run.
 
@@ -43,14 +43,14 @@ def _copy(typing_context: Any, out: Any, at: Any, source: Any, start: Any, size:
 
 
 @intrinsic
-def _stream_line(typing_context: Any, out: Any, at: Any, source: Any, start: Any) -> Any:
-    """As `_copy`, into one whole cache line, which then need not be read before it is written."""
+def _stream_piece(typing_context: Any, out: Any, at: Any, source: Any, start: Any) -> Any:
+    """As `_copy`, for one aligned piece. A line that such pieces fill is not read first."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = ir.VectorType(ir.IntType(64), _LINE // 8).as_pointer()
+        piece = ir.VectorType(ir.IntType(64), _PIECE // 8).as_pointer()
         addresses = _addresses(context, builder, signature, args)
-        target, origin = (builder.bitcast(address, line) for address in addresses)
-        store = builder.store(builder.load(origin, align=1), target, align=_LINE)
+        target, origin = (builder.bitcast(address, piece) for address in addresses)
+        store = builder.store(builder.load(origin, align=1), target, align=_PIECE)
         store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
         return context.get_dummy_value()
 
@@ -83,9 +83,14 @@ def _gather(
         at, start = i * width, index[i] * width
         prefetch(source, ahead + span - 1)
         if streams:  # Line by line, so that loads and stores are in flight together.
-            for offset in range(0, width, _LINE):
+            whole = width - width % _LINE
+            for offset in range(0, whole, _LINE):
                 prefetch(source, ahead + offset)
-                _stream_line(out, at + offset, source, start + offset)
+                for piece in range(0, _LINE, _PIECE):
+                    _stream_piece(out, at + offset + piece, source, start + offset + piece)
+            prefetch(source, ahead + min(whole, width - 1))
+            for offset in range(whole, width, _PIECE):
+                _stream_piece(out, at + offset, source, start + offset)
         else:
             for offset in range(0, span, _LINE):
                 prefetch(source, ahead + offset)
@@ -105,7 +110,7 @@ def gather_rows(source: Tensor, index: Tensor) -> Tensor:
     else:  # In memory that the parent can map.
         out = source.new_empty(0).set_(shared_storage(size)).view(n, *shape[1:])
     width = size // n
-    streams = size >= _STREAMED_BYTES and width % _LINE == out.data_ptr() % _LINE == 0
+    streams = size >= _STREAMED_BYTES and width % _PIECE == out.data_ptr() % _PIECE == 0
     if source.nbytes < _CACHED_BYTES and not streams:
         return torch.index_select(source, 0, index, out=out)
     parallel(
