@@ -139,6 +139,11 @@ def shared_storage(size: int) -> torch.UntypedStorage:
     return torch.UntypedStorage._new_shared(size)
 
 
+def has_avx512_bf16() -> bool:
+    """Whether the processor multiplies bfloat16 itself, where torch would otherwise emulate it."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
 def torch_library() -> str:
     """The path of torch's compiled module, through which its OpenMP runtime is found."""
     return torch._C.__file__

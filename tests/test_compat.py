@@ -35,6 +35,12 @@ def test_version():
         assert _compat.version(torch.zeros(2)) is None
 
 
+def test_bf16_instructions(monkeypatch):
+    assert _compat.has_avx512_bf16() == torch.cpu._is_avx512_bf16_supported()
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    assert not _compat.has_avx512_bf16()
+
+
 def test_is_eager():
     assert _compat.is_eager()
     for context in forward_ad.dual_level(), FlopCounterMode(display=False):

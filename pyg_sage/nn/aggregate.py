@@ -16,6 +16,7 @@ from pyg_sage.nn._fused.autograd import (
     kernels_for,
     needs_definition,
     suits_cpu_kernels,
+    widened,
 )
 
 
@@ -34,9 +35,12 @@ def neighbor_sum(
     graph, dtype, kernels = block.graph, x.dtype, kernels_for(x, "aggregate")
     learned = weight is not None and weight.requires_grad  # Only the CPU has a kernel for that.
     if kernels is cpu or (kernels is not None and not learned):
-        if beside is not None and torch.is_autocast_enabled(x.device.type):
-            dtype = torch.get_autocast_dtype(x.device.type)  # A matrix product comes next.
         own = beside is x
+        if kernels is cpu:
+            x, beside = widened(x), None if own else widened(beside)
+            dtype = x.dtype
+        elif beside is not None and torch.is_autocast_enabled(x.device.type):
+            dtype = torch.get_autocast_dtype(x.device.type)  # A matrix product comes next.
         return _Sum.apply(x, weight, scale, None if own else beside, block, own, dtype, kernels)
     if x.is_cpu and x.dtype.itemsize < 4:  # Sums of many 16-bit terms lose their small ones.
         x, weight = x.float(), None if weight is None else weight.float()
@@ -71,6 +75,8 @@ def side_by_side(parts: Sequence[Any], rows: int) -> Tensor:
     if len(parts) == 2 and type(first) is NeighborSum and type(last) is not NeighborSum:
         return neighbor_sum(*first, beside=last)
     parts = [p if type(p) is NeighborSum else (p, None, None, None) for p in parts]
+    if kernels_for(parts[-1][0], "aggregate") is cpu:
+        parts = [(widened(x), *others) for x, *others in parts]
     dtype = parts[-1][0].dtype
     if all(suits_cpu_kernels(x) and x.dtype == dtype for x, *_ in parts):
         tensors = [tensor for x, _, *factors in parts for tensor in (x, *factors)]
@@ -84,8 +90,8 @@ def side_by_side(parts: Sequence[Any], rows: int) -> Tensor:
 
 def neighbor_max(x: Tensor, block: Block, weight: Tensor | None) -> Tensor:
     """Row i is the largest `weight_ji * x_j` by channel, or 0 without neighbours."""
-    if suits_cpu_kernels(x):
-        return _Max.apply(x, weight, block)
+    if x.is_cpu and kernels_for(x, "aggregate") is cpu:
+        return _Max.apply(widened(x), weight, block)
     return scatter_messages(x, weight, block, "amax")
 
 

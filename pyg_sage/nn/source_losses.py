@@ -83,7 +83,7 @@ def _non_edge_cost(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 def _edge_scores(query: Tensor, z: Tensor, positives: Block) -> Tensor:
     graph = positives.graph
-    if suits_cpu_kernels(z):
+    if suits_cpu_kernels(z) and query.dtype == z.dtype:
         return edge_dots(graph.ptr, graph.src, query, z)
     step = max(1, _DEVICE_CHUNK_VALUES // z.size(1))
     chunks = graph.edge_index().split(step, 1)

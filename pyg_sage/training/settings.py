@@ -110,7 +110,8 @@ class Settings:
         schedule: Whether the learning rate stays, or warms up and falls to 0 by the last epoch.
         weight_decay: Adam's L2 penalty.
         averaging: The decay of an EMA of the weights, which is scored and kept; 0 for none.
-        precision: The precision of matrix products. tf32 differs from float32 on CUDA only.
+        precision: The precision of matrix products. tf32 differs from float32 on CUDA only, and
+            bf16 on a GPU or a processor with AVX512-BF16.
         regression_loss: For numbers. "squared" aims at the mean, "absolute" at the median, and
             "huber" in between. "auto" is "huber" for heavy tails, and otherwise "squared".
         class_weight: "balanced" weighs a label by 1 / its class's size, and "sqrt" by that's root.

@@ -297,3 +297,28 @@ def test_aggregating_first_with_dropout_to_the_second_derivative(route, aggr, we
         total = sum(grad.square().sum() for grad in again)
         results.append([first, again, torch.autograd.grad(total, inputs)])
     assert_close(*results)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 31, 32, 47, 64, 100, 129])
+def test_sums_of_every_width_of_strip(width, monkeypatch):
+    monkeypatch.setattr(layer, "_MAX_SMALL_VALUES", 0)
+    monkeypatch.setattr("pyg_sage.kernels.cpu.aggregate._MAX_SCATTERED", 0)
+    x, edge_index, weight = random_graph(width=width, dtype=torch.float64)
+    conv = shaken(WeightedSAGEConv(width, 130)).double()
+    out = conv(x.requires_grad_(), edge_index, weight)
+    expected = dense_conv(conv, x, edge_index, weight)
+    assert_same_values_and_gradients(out, expected, [x, *conv.parameters()])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("widths", [(6, 8), (40, 4)])
+@pytest.mark.parametrize(("aggr", "q_act"), [("mean", None), ("sum", "relu"), ("max", None)])
+def test_autocast_keeps_the_kernels_and_their_float32(route, dtype, widths, aggr, q_act):
+    x, edge_index, weight = random_graph(width=widths[0])
+    conv, x = shaken(WeightedSAGEConv(*widths, aggr, q_act=q_act)), x.to(dtype)
+    with torch.autocast("cpu", torch.bfloat16):
+        out, expected = conv(x, edge_index, weight), dense_conv(conv, x, edge_index, weight)
+        inputs = list(conv.parameters())
+        inside = torch.autograd.grad(out.sum(), inputs, retain_graph=True)
+    assert all(grad.isfinite().all() for grad in inside)
+    assert_same_values_and_gradients(out, expected, inputs, atol=1e-4, rtol=1e-4)

@@ -43,6 +43,15 @@ def test_it_learns_from_the_graph_and_reports_the_kept_model(changes):
     assert report.valid[0] == record.history[record.best_epoch - 1]["valid"]
 
 
+@pytest.mark.parametrize("native", [False, True])
+def test_bf16_needs_the_processors_instructions_and_says_so(native, monkeypatch):
+    monkeypatch.setattr("pyg_sage.training.engine.precision.has_bf16", lambda: native)
+    short = replace(SMALL, epochs=2)
+    exact, report = (train(communities(), replace(short, precision=p)) for p in ("float32", "bf16"))
+    assert same_weights(exact.model, report.model) != native
+    assert ("no bf16 instructions" in str(report)) != native
+
+
 def test_runs_repeat_differ_by_seed_and_leave_the_callers_state_alone():
     data, state = communities(), torch.get_rng_state()
     before = data.clone()

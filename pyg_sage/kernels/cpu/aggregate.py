@@ -13,16 +13,19 @@ from pyg_sage.kernels.cpu.runtime import (
     SIMD_LANES,
     Array,
     array,
+    bare_kernel,
     float_kernel,
     inline,
     kernel,
     optional,
+    prefetch,
     prefetch_row,
 )
+from pyg_sage.kernels.cpu.simd import add_scaled, load, store, zeros
 from pyg_sage.kernels.pool import empty
 from pyg_sage.kernels.threads import num_threads, parallel
 
-_AHEAD = 16
+_AHEAD = 12
 _PREFETCH_CHANNELS = 128
 _MAX_SCATTERED = 1 << 19  # It runs on one thread, and wants its rows in cache.
 
@@ -39,42 +42,44 @@ def _fetch_ahead(src: Array, e: int, x: Array, width: int) -> None:
     prefetch_row(x, src[min(e + _AHEAD, len(src) - 1)], min(width + 15, _PREFETCH_CHANNELS))
 
 
-@float_kernel
+@inline
+def _sum_row(
+    i: int, edges: Any, x: Array, width: int, added: Array, out: Array, strip: int
+) -> None:
+    """Passes over the row's edges once for each strip of columns, whose sums stay in registers."""
+    ptr, src, weight, scale = edges
+    factor, last = scale[i] if len(scale) else x.dtype.type(1), len(src) - 1
+    for start in range(0, width, strip):
+        c, total = min(start, width - strip), zeros(x, strip)  # The last two strips may overlap.
+        if i < len(added):
+            total = load(added, i * added.shape[1] + width + c, strip)
+        for e in range(ptr[i], ptr[i + 1]):
+            ahead = src[np.uint64(min(e + _AHEAD, last))] * x.shape[1] + c
+            for offset in range(0, strip, 16):
+                prefetch(x, ahead + offset)
+            prefetch(x, ahead + strip - 1)
+            run = load(x, src[np.uint64(e)] * x.shape[1] + c, strip)
+            total = add_scaled(total, factor * weight[np.uint64(e)] if len(weight) else factor, run)
+        store(out, i * out.shape[1] + c, total)
+
+
+@bare_kernel
 def gather_kernel(
     lo: int, hi: int, edges: Any, x: Array, width: int, added: Array, appended: Array, out: Array
 ) -> None:
-    ptr, src, weight, scale = edges
-    weighted, one, skip = len(weight) > 0, x.dtype.type(1), np.uint64(width)
     for i in range(lo, hi):
         prefetch_row(out, i + 2, width + appended.shape[1])
         prefetch_row(appended, i + 2, appended.shape[1])
-        factor = scale[i] if len(scale) else one
-        if i < len(added):
-            for c in range(width):
-                out[i, c] = added[i, skip + np.uint64(c)]
+        if width >= 64:
+            _sum_row(i, edges, x, width, added, out, 64)
+        elif width >= 32:
+            _sum_row(i, edges, x, width, added, out, 32)
+        elif width >= 8:
+            _sum_row(i, edges, x, width, added, out, 8)
         else:
-            for c in range(width):
-                out[i, c] = 0
-        e, end = ptr[i], ptr[i + 1]
-        while e + 4 <= end:  # Four neighbours a pass keep four streams of loads in flight.
-            for k in range(4):
-                _fetch_ahead(src, e + k, x, width)
-            j0, j1, j2, j3 = src[e], src[e + 1], src[e + 2], src[e + 3]
-            w0 = w1 = w2 = w3 = factor
-            if weighted:
-                w0, w1 = factor * weight[e], factor * weight[e + 1]
-                w2, w3 = factor * weight[e + 2], factor * weight[e + 3]
-            for c in range(width):
-                out[i, c] += w0 * x[j0, c] + w1 * x[j1, c] + w2 * x[j2, c] + w3 * x[j3, c]
-            e += 4
-        while e < end:
-            _fetch_ahead(src, e, x, width)
-            j0, w0 = src[e], factor * weight[e] if weighted else factor
-            for c in range(width):
-                out[i, c] += w0 * x[j0, c]
-            e += 1
+            _sum_row(i, edges, x, width, added, out, 1)
         for c in range(appended.shape[1]):
-            out[i, skip + np.uint64(c)] = appended[i, c]
+            out[i, np.uint64(width + c)] = appended[i, c]
 
 
 def gather_sum(

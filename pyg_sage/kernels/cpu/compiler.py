@@ -56,9 +56,15 @@ class _Cache(caching.FunctionCache):
 
 
 class Kernel(registry.CPUDispatcher):
-    """Like `njit(nogil=True, cache=True)`, for a function in this folder."""
+    """Like `njit(nogil=True, cache=True)`, for a function in this folder.
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    Unless it `allocates`, it counts no references, which Numba may do inside a hot loop.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], allocates: bool = True, **options: Any
+    ) -> None:
+        options["_nrt"] = allocates
         options.update(nopython=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
         super().__init__(function, targetoptions=options)
         with suppress(RuntimeError):  # Numba found no folder that it may write to.

@@ -13,21 +13,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_sage.kernels.cpu.matmul import SHORT_RUN, add_weight_gradient, project, row_runs
+from pyg_sage.kernels.cpu import tiles
+from pyg_sage.kernels.cpu.matmul import (
+    SHORT_RUN,
+    add_weight_gradient,
+    project,
+    row_runs,
+    suits_tiles,
+    without_autocast,
+)
 from pyg_sage.kernels.cpu.runtime import (
     SIMD_LANES,
     Array,
     array,
     float_kernel,
+    hash32,
     inline,
+    kernel,
     mix64,
     optional,
     prefetch_row,
 )
 from pyg_sage.kernels.pool import empty
-from pyg_sage.kernels.threads import parallel
+from pyg_sage.kernels.threads import num_threads, parallel
 
 _AHEAD = 4  # Rows. The hardware does not look far enough ahead between bursts of arithmetic.
+_TILED_ROWS = 8 * tiles.TILE_ROWS
+_MIN_PART_ROWS = 256  # Each part has a weight gradient of its own to clear and add.
 #: `a`, `weight`, `add`, `weight_sum` and `biases`.
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor]
 _Flags = tuple[bool, bool, int, float, int]
@@ -41,6 +53,7 @@ class Steps(NamedTuple):
     normalize: bool = False
     dropout: float = 0.0
     seed: int = 0
+    bf16: bool = False  #: Whether the CPU's large products round their factors to bfloat16.
 
     def flags(self) -> _Flags:
         """For kernels, the rate becomes the least 32-bit hash that is kept, and a factor."""
@@ -56,10 +69,7 @@ def _row_key(seed: int, row: int) -> np.uint32:
 
 @inline
 def _kept(key: np.uint32, column: int, threshold: int) -> bool:
-    h = np.uint32(key + np.uint32(column) * np.uint32(0x9E3779B9))
-    h = np.uint32(np.uint32(h ^ (h >> np.uint32(16))) * np.uint32(0x21F0AAAD))
-    h = np.uint32(np.uint32(h ^ (h >> np.uint32(15))) * np.uint32(0x735A2D97))
-    return bool(h >= np.uint32(threshold))
+    return bool(hash32(key, column) >= np.uint32(threshold))
 
 
 @float_kernel
@@ -67,7 +77,7 @@ def forward_kernel(
     lo: int, hi: int, z: Array, add: Array, terms: _Terms, first: int, pre: Array, out: Array
 ) -> None:
     weight_sum, biases, (relu, normalize, threshold, gain, seed) = terms
-    real, width = z.dtype.type, z.shape[1]
+    real, width = z.dtype.type, out.shape[1]
     zero, floor = real(0), real(0 if relu else -np.inf)
     row = np.empty(width, z.dtype)
     for k in range(lo, hi):
@@ -95,6 +105,17 @@ def forward_kernel(
             out[i, c] = row[c] * (factor if _kept(key, c, threshold) else zero)
 
 
+@kernel
+def _forward_in_tiles(
+    lo: int, hi: int, a: Array, panels: Array, add: Array, terms: _Terms, pre: Array, out: Array
+) -> None:
+    z = np.empty((_TILED_ROWS, len(panels) * tiles.TILE_WIDTH), np.float32)
+    for first in range(lo, hi, _TILED_ROWS):
+        stop = min(first + _TILED_ROWS, hi)
+        tiles.multiply(a[first:stop], panels, z, ((a, pre, out), (stop, first, first)))
+        forward_kernel(np.int64(0), stop - first, z, add, terms, first, pre, out)
+
+
 def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, Tensor | None]:
     """The output and, if asked for, what `backward` takes as `saved`."""
     a, weight, add, weight_sum, biases = inputs
@@ -103,8 +124,13 @@ def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, T
     pre = empty(*shape, dtype=a.dtype) if for_backward else None
     terms = optional(add, a, 2), (optional(weight_sum, a), array(biases), steps.flags())
     outputs = optional(pre, a, 2), out.numpy()
+    if suits_tiles(a, weight):
+        factors = array(a), tiles.to_panels(weight.t(), tiles.TILE_WIDTH)
+        work = len(a) * weight.numel() // SIMD_LANES
+        parallel(_forward_in_tiles, len(a), work, *factors, *terms, *outputs)
+        return out, pre
     for rows, run in row_runs(a, weight.numel()):
-        z = array(project(run, weight, (out if pre is None else pre)[rows]))
+        z = array(project(run, weight, (out if pre is None else pre)[rows], steps.bf16))
         work = 2 * z.size // SIMD_LANES
         parallel(forward_kernel, len(z), work, z, *terms, rows.start, *outputs)
     return out, pre
@@ -150,6 +176,50 @@ def backward_kernel(
     return sums
 
 
+@kernel
+def _backward_in_tiles(
+    lo: int, hi: int, given: tuple, a: Array, panels: Array, scratch: tuple, found: tuple
+) -> None:
+    (grad, pre, terms), (grad_a, grad_weight, grad_pre, sums) = given, found
+    parts, channels = len(sums), pre.shape[1]
+    marks = np.empty(channels + tiles.BITS, np.int64)
+    for part in range(lo, hi):
+        grad_z, room = scratch[0][part], (marks, scratch[1][part])
+        end = len(a) * (part + 1) // parts
+        for first in range(len(a) * part // parts, end, tiles.BITS):
+            stop = min(first + tiles.BITS, end)
+            found_sums = backward_kernel(np.int64(0), stop - first, grad, pre, terms, first, grad_z)
+            for k in range(3):
+                for c in range(channels):
+                    sums[part, k, c] += found_sums[k, c]
+            for i in range(first, stop if len(grad_pre) else first):
+                for c in range(channels):
+                    grad_pre[np.uint64(i), c] = grad_z[np.uint64(i - first), c]
+            ahead = (a, grad, pre), (stop, stop, stop)
+            tiles.add_weight_gradient(grad_z, a[first:stop], room, grad_weight[part], ahead)
+            if len(grad_a):
+                tiles.input_gradient(grad_z, panels, room, grad_a[first:stop])
+
+
+def _sparse_backward(
+    given: tuple, a: Tensor, weight: Tensor, grad_a: Tensor | None, grad_pre: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Fills `grad_a` and `grad_pre`, and returns the gradients of `weight` and `biases`."""
+    (channels, columns), parts = weight.shape, min(num_threads(), len(a) // _MIN_PART_ROWS)
+    width = tiles.panel_width(columns)
+    count = tiles.padded(columns, width) // width
+    panels = np.empty((0, 0, 0), np.float32) if grad_a is None else tiles.to_panels(weight, width)
+    totals = empty(parts, count, channels, width, dtype=a.dtype).zero_()
+    sums = a.new_zeros(parts, 3, channels)
+    # With rows of an odd number of cache lines, a column spreads over the whole cache.
+    stride = tiles.padded(channels, 32) + 16
+    scratch = tuple(a.new_zeros(parts, tiles.BITS, n).numpy() for n in (stride, width))
+    found = optional(grad_a, a, 2), totals.numpy(), optional(grad_pre, a, 2), sums.numpy()
+    work = len(a) * weight.numel() // SIMD_LANES
+    parallel(_backward_in_tiles, parts, work, given, array(a), panels, scratch, found)
+    return tiles.from_panels(totals.sum(0), columns), sums.sum(0)
+
+
 def backward(
     grad: Tensor, saved: Tensor, inputs: Inputs, steps: Steps, needs: tuple[bool, bool, bool]
 ) -> tuple[Tensor | None, ...]:
@@ -161,6 +231,9 @@ def backward(
     if not grad.is_contiguous():
         grad = empty(*grad.shape, dtype=grad.dtype).copy_(grad)
     terms = array(grad), array(saved), (optional(weight_sum, a), array(biases), steps.flags())
+    if steps.relu and needs[1] and suits_tiles(a, weight):
+        grad_weight, grad_biases = _sparse_backward(terms, a, weight, grad_a, grad_pre)
+        return grad_a, grad_weight, grad_pre, grad_biases
     back = weight.t().contiguous() if needs[0] and a.size(0) >= SHORT_RUN else weight.t()
     for rows, run in row_runs(a, weight.numel()):
         n, width = run.size(0), saved.size(1)
@@ -168,10 +241,11 @@ def backward(
         work = 3 * n * width // SIMD_LANES
         sums += parallel(backward_kernel, n, work, *terms, rows.start, grad_z.numpy())
         if needs[1]:
-            grad_weight = add_weight_gradient(grad_weight, grad_z, run)
+            with without_autocast():  # `backward` may be called inside it.
+                grad_weight = add_weight_gradient(grad_weight, grad_z, run, steps.bf16)
         if grad_a is not None:
             room = grad_a[rows]
-            room.copy_(project(grad_z, back, room))  # Nothing is copied onto itself.
+            room.copy_(project(grad_z, back, room, steps.bf16))  # Nothing is copied onto itself.
     return grad_a, grad_weight, grad_pre, torch.from_numpy(sum(sums[1:], sums[0]))
 
 

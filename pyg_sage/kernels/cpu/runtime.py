@@ -16,6 +16,8 @@ from pyg_sage.kernels.cpu.compiler import Kernel
 Array = np.ndarray[Any, Any]
 
 kernel = Kernel
+#: For one that makes and returns no array.
+bare_kernel = partial(Kernel, allocates=False)
 #: For sums that may be reordered into SIMD lanes. NaN and infinity keep their meaning.
 float_kernel = partial(Kernel, fastmath={"reassoc", "contract", "nsz"})
 inline = numba.njit(inline="always")
@@ -75,3 +77,17 @@ def mix64(z: np.uint64) -> np.uint64:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))
+
+
+@intrinsic
+def hash32(typing_context: Any, key: Any, counter: Any) -> Any:
+    """In a kernel: 32 random bits. Numba's own arithmetic has 64, at half the values a register."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        int32 = ir.IntType(32)
+        bits = builder.add(args[0], builder.mul(args[1], int32(0x9E3779B9)))
+        for shift, factor in (16, 0x21F0AAAD), (15, 0x735A2D97):
+            bits = builder.mul(builder.xor(bits, builder.lshr(bits, int32(shift))), int32(factor))
+        return bits
+
+    return numba.uint32(numba.uint32, numba.uint32), generate

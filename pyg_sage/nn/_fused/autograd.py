@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,15 +17,23 @@ _load = cache(import_module)  # On first use, since the GPU's kernels import Tri
 
 
 def suits_cpu_kernels(x: Tensor) -> bool:
-    wide = x.dtype in (torch.float32, torch.float64)
-    return x.is_cpu and wide and not torch.is_autocast_enabled("cpu")
+    return x.is_cpu and x.dtype in (torch.float32, torch.float64)
+
+
+def widened(x: Any) -> Any:
+    """A 16-bit tensor as float32, in which the CPU's kernels work under autocast too."""
+    return x.float() if x is not None and x.dtype.itemsize == 2 else x
 
 
 def kernels_for(x: Tensor, name: Group) -> ModuleType | None:
-    """The CPU's or the GPU's kernels of that name; None leaves `x` to torch operations."""
+    """The CPU's or the GPU's kernels of that name; None leaves `x` to torch operations.
+
+    Under autocast the CPU's take 16-bit inputs too, once they are `widened`.
+    """
     if x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device, name):
         return _load(f"pyg_sage.kernels.cuda.{name}")
-    return _load(f"pyg_sage.kernels.cpu.{name}") if suits_cpu_kernels(x) else None
+    on_cpu = suits_cpu_kernels(x) or (x.is_cpu and torch.is_autocast_enabled("cpu"))
+    return _load(f"pyg_sage.kernels.cpu.{name}") if on_cpu else None
 
 
 def needs_definition(grad: Tensor) -> bool:

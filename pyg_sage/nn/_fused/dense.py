@@ -12,12 +12,13 @@ from pyg_sage.graph.block import Block
 from pyg_sage.graph.csr import Graph
 from pyg_sage.kernels.cpu import epilogue as cpu
 from pyg_sage.kernels.cpu.epilogue import Steps
-from pyg_sage.kernels.cpu.matmul import SHORT_RUN
+from pyg_sage.kernels.cpu.matmul import SHORT_RUN, wants_bf16
 from pyg_sage.nn._fused.autograd import (
     differentiable_gradients,
     kernels_for,
     needs_definition,
     suits_cpu_kernels,
+    widened,
 )
 from pyg_sage.nn.aggregate import neighbor_sum
 
@@ -56,6 +57,8 @@ def dense(
     if kernels is None or (kernels is not cpu and _defeats_triton(weight)):
         return F.dropout(_definition(inputs, Steps(relu, normalize)), p)
     steps = Steps(relu, normalize, p, draw_seed(a.device) if p else 0)
+    if kernels is cpu and torch.is_autocast_enabled("cpu"):
+        inputs, steps = tuple(map(widened, inputs)), steps._replace(bf16=wants_bf16())
     return _Dense.apply(*inputs, steps, kernels, torch.is_grad_enabled())
 
 
@@ -71,8 +74,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, relu: bool = False) -> Tenso
     """`F.linear` and an optional ReLU, for a dense or CSR `x`."""
     if sparse.is_csr(x):
         out = sparse_product(x, weight).add_(bias)
-    elif x.is_cpu and x.size(0) < SHORT_RUN:  # Our own pass would cost more calls than it saves.
-        out = F.linear(x, weight, bias)
+    elif x.is_cpu and x.size(0) < SHORT_RUN and not torch.is_autocast_enabled("cpu"):
+        out = F.linear(x, weight, bias)  # Our own pass would cost more calls than it saves.
     else:
         return dense(x, weight, bias, relu=relu)
     return out.relu_() if relu else out

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from pyg_sage.graph.block import Block
 from pyg_sage.graph.csr import Graph
 from pyg_sage.graph.sparse import is_csr
 from pyg_sage.kernels.cpu import epilogue
-from pyg_sage.kernels.cpu.matmul import SHORT_RUN
+from pyg_sage.kernels.cpu.matmul import SHORT_RUN, without_autocast
 from pyg_sage.nn._fused.autograd import kernels_for
 from pyg_sage.nn._fused.dense import dense, dropout, linear
 from pyg_sage.nn._fused.product import Product
@@ -69,9 +68,7 @@ class FusedLayer:
         halves = [conv.aggr_channels, self.w_weight.size(1) - conv.aggr_channels]
         self.neighbor_weight, self.root_weight = self.w_weight.split_with_sizes(halves, 1)
         if self.is_linear and (self.folded or self.edge_matrix is not None):
-            device = self.w_weight.device.type
-            narrowed = torch.is_autocast_enabled(device)
-            with torch.autocast(device, enabled=False) if narrowed else nullcontext():
+            with without_autocast(self.w_weight.device.type):
                 if self.folded:
                     self.send_weight = self.neighbor_weight.mm(self.send_weight)
                     self.send_bias = self.neighbor_weight.mv(self.send_bias)

@@ -12,9 +12,10 @@ from torch import Tensor
 from pyg_sage._compat import eager_apply, members
 from pyg_sage.graph.block import Block
 from pyg_sage.kernels.cpu import aggregate, epilogue
+from pyg_sage.kernels.cpu.matmul import without_autocast
 from pyg_sage.kernels.cpu.runtime import array
 from pyg_sage.kernels.threads import with_products
-from pyg_sage.nn._fused.autograd import differentiable_gradients, needs_definition
+from pyg_sage.nn._fused.autograd import differentiable_gradients, needs_definition, widened
 from pyg_sage.nn._fused.dense import draw_seed, finish
 from pyg_sage.nn.aggregate import scatter_messages
 
@@ -42,8 +43,11 @@ def small_layer(
         width += x_src.shape[1]
     bias = torch.zeros_like(tensors[-1]) if bias is None else bias
     size = max(block.graph.num_dst, conv.out_channels) * width * conv.out_channels
-    inputs = x, bias, *root, *tensors
-    return with_products(size, eager_apply(_SmallLayer), blocks, steps, size, *inputs)
+    inputs = [x, bias, *root, *tensors]
+    if torch.is_autocast_enabled("cpu"):
+        inputs = list(map(widened, inputs))
+    with without_autocast():
+        return with_products(size, eager_apply(_SmallLayer), blocks, steps, size, *inputs)
 
 
 class _SmallLayer(torch.autograd.Function):
@@ -90,7 +94,8 @@ class _SmallLayer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, *with_products(ctx.size, _gradients, ctx, grad)
+        with without_autocast():
+            return None, None, None, *with_products(ctx.size, _gradients, ctx, grad)
 
 
 def _gradients(ctx: Any, grad: Tensor) -> list[Tensor | None]:

@@ -10,6 +10,7 @@ import torch
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups, opening, read
 from pyg_sage.training.engine.estimate import Estimate
 from pyg_sage.training.engine.loop import Loop
+from pyg_sage.training.engine.precision import precision_notes
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.shape import Shape
@@ -71,7 +72,8 @@ class Runner:
         with torch.random.fork_rng([world.device] if world.device.type == "cuda" else []):
             torch.manual_seed(seed)
             task = problem.task(settings, shape, metrics, world)
-            for note in problem.notes + task.notes:
+            notes = precision_notes(settings.precision, world.device)
+            for note in problem.notes + task.notes + notes:
                 if note not in self.report.notes:
                     self.report.notes.append(note)
                     self.say(note)
