@@ -241,11 +241,12 @@ def test_a_generator_drives_everything():
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(
-    ("context", "filter_per_worker"), [("fork", True), ("fork", False), ("spawn", True)]
+    ("context", "filter_per_worker"),
+    [("fork", True), ("fork", False), ("spawn", True), ("forkserver", False)],
 )
 def test_workers_give_the_batches_of_the_parent(set_threads, context, filter_per_worker):
     set_threads(2)
-    data, workers = random_graph(20_000, 300_000), 1 if context == "spawn" else 2
+    data, workers = random_graph(20_000, 300_000), 2 if context == "fork" else 1
     options = {"fanouts": [10, 10], "batch_size": 5_000, "filter_per_worker": filter_per_worker}
     expected = epoch(data, **options)
     got = epoch(data, num_workers=workers, multiprocessing_context=context, **options)
