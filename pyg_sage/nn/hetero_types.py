@@ -11,9 +11,9 @@ from pyg_sage.nn.stack import track_weights
 
 
 class ModulesByType(ModuleDict):
-    """PyG's, which would refuse a node type named "training"."""
+    """PyG's, which would refuse a node type named "", "training" or "_modules"."""
 
-    CLASS_ATTRS = frozenset([*ModuleDict.CLASS_ATTRS, "training"])
+    CLASS_ATTRS = frozenset(["", *ModuleDict.CLASS_ATTRS, *dir(ModuleDict())])
 
 
 class Relation(torch.nn.Module):

@@ -477,7 +477,7 @@ def test_random_schemas(seed, hooked):
     assert_close(apply(net, full_batch(data, {kind: seeds}, 3))[kind], expected[kind][seeds])
 
 
-@pytest.mark.parametrize("name", ["training", "type", "items", "a.b"])
+@pytest.mark.parametrize("name", ["training", "type", "items", "a.b", "", "_modules"])
 def test_a_node_type_may_have_any_name(name):
     x, edges, outputs = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]]), []
     for kind in name, "plain":
