@@ -11,6 +11,10 @@ def exports(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
     def get(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{homes[name]}"), name)
+        try:
+            module = import_module(f"{package}.{homes[name]}")
+        except AttributeError as error:  # Python would hide it, and say that `name` is missing.
+            raise ImportError(f"importing {package}.{name} failed: {error}") from error
+        return getattr(module, name)
 
     return get

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 import pytest
 
 import pyg_sage
+from pyg_sage._lazy import exports
 from tests.commands import ENVIRONMENT, ROOT
 from tests.sources import MODULES
 
@@ -82,6 +83,12 @@ def test_every_library_imported_is_declared():
     known = {*sys.stdlib_module_names, "pyg_sage", "llvmlite", "triton"}  # Numba's and torch's.
     imported = {name.split(".")[0] for module in MODULES for name in imports(module)} - known
     assert {"scikit_learn" if name == "sklearn" else name for name in imported} <= declared
+
+
+def test_a_lazy_name_shows_why_its_import_failed(monkeypatch):
+    monkeypatch.setattr("pyg_sage._lazy.import_module", lambda name: sys.no_such_attribute)
+    with pytest.raises(ImportError, match="no_such_attribute"):
+        exports("package", {"name": "module"})("name")
 
 
 def test_dir_and_help_show_the_names_that_load_lazily():
