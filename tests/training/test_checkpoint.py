@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from safetensors import SafetensorError
+from torch_geometric.nn import GraphSAGE
 
 from pyg_sage.training import Execution, Settings, train_links, train_nodes
 from pyg_sage.training.engine import checkpoint, loop
@@ -64,6 +65,38 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
             train_nodes(other, SMALL, execution=execution)
 
 
+def test_another_init_or_other_ids_are_refused(tmp_path):
+    data, quiet = communities(), Execution("cpu", progress=False)
+    settings = Settings(fanouts=(4,), hidden=8, epochs=1, positions=4)
+    first, second = train_nodes(data, settings, runs=2, execution=quiet).models
+    execution = replace(quiet, checkpoint=tmp_path, resume=True)
+    train, ids = partial(train_nodes, data, settings, execution=execution), torch.arange(300)
+    model = train(init=first, init_ids=ids).model
+    assert same_weights(train(init=first, init_ids=ids.tolist()).model, model)
+    for name, given in [
+        ("init", {"init": second, "init_ids": ids}),
+        ("init", {}),
+        ("init_ids", {"init": first, "init_ids": ids.flip(0)}),
+    ]:
+        with pytest.raises(ValueError, match=f"another run: its {name} is"):
+            train(**given)
+
+
+@pytest.mark.parametrize("change", [{"act": "elu"}, {"dropout": 0.5}, {"aggr": "max"}])
+def test_another_network_with_the_same_weights_is_refused(change, tmp_path):
+    def train(**options):
+        return train_nodes(
+            communities(),
+            Settings(epochs=1),
+            network=lambda width, classes: GraphSAGE(width, 8, 2, classes, **options),
+            execution=Execution("cpu", progress=False, checkpoint=tmp_path, resume=True),
+        ).model
+
+    assert same_weights(train(), train())
+    with pytest.raises(ValueError, match="another run: its network is"):
+        train(**change)
+
+
 OWNER = asdict(SMALL) | {"seed": 0}
 
 
@@ -92,12 +125,19 @@ def test_unfinished_work_stops_the_first_run_already(stopped, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["run-0.safetensors", "run-1.safetensors"]
 
 
-def test_nothing_to_resume_and_both_flags(tmp_path, capsys):
+def test_both_flags_are_refused(tmp_path):
     run = Checkpoint(tmp_path / "run-0.safetensors", OWNER)
     with pytest.raises(ValueError, match="exclude each other"):
         run.start(resume=True, restart=True)
-    assert run.start(resume=True, restart=False) is None
-    assert "Nothing to resume" in capsys.readouterr().err
+
+
+def test_nothing_to_resume_is_said_once_and_only_if_true(tmp_path, capsys):
+    execution = Execution("cpu", progress=False, checkpoint=tmp_path, resume=True)
+    candidates = [replace(SMALL, epochs=1), replace(SMALL, epochs=2)]
+    train_nodes(communities(), candidates, runs=2, execution=execution)
+    assert capsys.readouterr().err.count("Nothing to resume") == 1
+    train_nodes(communities(), candidates, runs=3, execution=execution)
+    assert "Nothing to resume" not in capsys.readouterr().err
 
 
 def test_a_setting_that_the_checkpoint_lacks_must_have_its_default(tmp_path):

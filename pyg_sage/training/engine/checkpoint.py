@@ -1,7 +1,6 @@
 """Checkpoints: one safetensors file a run, replaced atomically, with its JSON in the metadata."""
 
 import json
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,8 +54,6 @@ class Checkpoint:
                 f"{folder} holds unfinished work ({run}): pass --resume (resume=True) to go on, "
                 f"or {_RESTART}"
             )
-        if resume and not exists:
-            print(f"Nothing to resume: there is no {self.path}. Starting afresh.", file=sys.stderr)
         saved = self._load() if resume and exists else None
         self.started.touch()
         if saved and saved[1]["finished"]:

@@ -26,6 +26,7 @@ class Runner:
     execution: Execution
     report: Report
     estimate: Estimate | None = None
+    is_first: bool = True
 
     def say(self, line: str, always: bool = False) -> None:
         if line and self.report.world.is_main and (always or self.execution.progress):
@@ -60,9 +61,13 @@ class Runner:
         checkpoint = saved = None
         if execution.checkpoint is not None:
             run = {"seed": seed, "metric": metric.name, "number of processes": world.size}
-            owner = asdict(settings) | run | {"data": problem.checksum}
+            owner = asdict(settings) | run | {"data": problem.checksum} | problem.start.checksums
             checkpoint = opened = Checkpoint(self._path(name), owner)
             saved = world.on_main(lambda: opened.start(execution.resume, execution.restart))
+            if execution.resume and saved is None and self.is_first:
+                path = self._path(name)
+                self.say(f"Nothing to resume: there is no {path}. Starting afresh.", always=True)
+        self.is_first = False
         if saved is not None:
             with opening(self._path(name)):
                 groups, record, shape = _resumed(*saved, shape, settings, metric)

@@ -70,13 +70,25 @@ def _hops(module: torch.nn.Module) -> int:
     return max(1, sum(getattr(conv, "K", 1) for conv in convs))
 
 
-def depth_of(network: Network, width: int, outputs: int) -> int:
-    """How often it passes messages. This also checks that every run will get its own weights."""
+def _layers(module: torch.nn.Module) -> str:
+    """Each layer's class, plain options and weights' shapes. A `repr` leaves out too many."""
+    lines = []
+    for path, layer in module.named_modules():
+        public = {name: value for name, value in vars(layer).items() if name[0] != "_"}
+        named = {name: getattr(value, "__name__", value) for name, value in public.items()}
+        options = sorted(item for item in named.items() if isinstance(item[1], int | float | str))
+        shapes = [list(w.shape) for w in layer.parameters(recurse=False) if not is_lazy(w)]
+        lines.append(f"{path} {type(layer).__name__} {options} {shapes}")
+    return "\n".join(lines)
+
+
+def examine(network: Network, width: int, outputs: int) -> tuple[int, str]:
+    """How often it passes messages, and its layers. Each run must get weights of its own."""
     with torch.random.fork_rng([]):
         first, second = (_built(network, width, outputs) for _ in range(2))
     if any(weight.requires_grad for weight in {*first.parameters()} & {*second.parameters()}):
         raise ValueError("network must build a new module at each call, or runs would share one")
-    return _hops(first)
+    return _hops(first), _layers(first)
 
 
 def _built(network: Network, width: int, outputs: int) -> torch.nn.Module:

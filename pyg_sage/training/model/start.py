@@ -3,14 +3,16 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyg_sage.files import checksum
 from pyg_sage.graph import CompressedData
 from pyg_sage.training.model.model import Model
-from pyg_sage.training.model.networks import LAYER_SETTINGS, Network, depth_of
+from pyg_sage.training.model.networks import LAYER_SETTINGS, Network, examine
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.state import rows_of, state_rows
 from pyg_sage.training.settings import LINK_SETTINGS, Settings, changed
@@ -34,6 +36,7 @@ class Start:
     ids: Any = None
     network: Network | None = None
     fanouts: tuple[int, ...] = ()  #: One for each time that `network` passes messages.
+    layers: str | None = None  #: Describes what `network` builds.
 
     def __post_init__(self) -> None:
         if not isinstance(self.init, Model | None):
@@ -51,8 +54,15 @@ class Start:
         """With the fan-outs that `network` needs, as it is built for data of this shape."""
         if self.network is None:
             return self
-        hops = depth_of(self.network, shape.num_features or 64, shape.num_classes or 1)
-        return replace(self, fanouts=(15, 10, *[5] * hops)[:hops])
+        hops, layers = examine(self.network, shape.num_features or 64, shape.num_classes or 1)
+        return replace(self, fanouts=(15, 10, *[5] * hops)[:hops], layers=layers)
+
+    @cached_property
+    def checksums(self) -> dict[str, str | None]:
+        """By which a checkpoint knows each of the three arguments."""
+        weights = None if self.init is None else self.init.state_dict()
+        given = {"init": weights, "init_ids": self.ids, "network": self.layers}
+        return {name: None if value is None else _checksum(value) for name, value in given.items()}
 
     def check(self, asked: Mapping[str, Any]) -> None:
         """Refuses the settings, of those that the user asks for, which cannot be followed."""
@@ -145,6 +155,15 @@ class Start:
                 new[name][:, :width] = old[:, :width]
         if init.shape.num_nodes:
             _transfer_state(init, model, data, ids)
+
+
+def _checksum(value: Any) -> str:
+    """Of a tensor, an array, a list or a string, or of a mapping to them."""
+    if isinstance(value, Mapping):
+        value = sorted((str(key), _checksum(item)) for key, item in value.items())
+    elif isinstance(value, Tensor) and value.is_floating_point():
+        return checksum(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return checksum(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
 
 
 def _inherited(old: Settings, names: Sequence[str], foreign: Sequence[str]) -> dict[str, Any]:

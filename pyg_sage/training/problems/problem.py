@@ -68,8 +68,7 @@ class Problem(ABC):
 
     @cached_property
     def checksum(self) -> str:
-        init = self.start.init.state_dict().values() if self.start.init else ()
-        return checksum(self.given, [*self.identity, *init])
+        return checksum(self.given, self.identity)
 
     def drop_constant_features(self) -> None:
         if "x" in self.graph and is_constant(self.graph.x):
