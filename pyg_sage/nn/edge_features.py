@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,10 +11,8 @@ from torch_geometric.utils import is_torch_sparse_tensor
 
 from pyg_sage.graph.block import Block
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-
-def keyword_only_edge_attr(function: _Function) -> _Function:
+def keyword_only_edge_attr[F: Callable[..., Any]](function: F) -> F:
     """Does what `*` before the last argument would. TorchScript cannot parse that sign."""
     code, defaults = function.__code__, function.__defaults__ or ()
     function.__code__ = code.replace(co_argcount=code.co_argcount - 1, co_kwonlyargcount=1)

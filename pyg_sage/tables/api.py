@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from pyg_sage.tables.options import Flags, Run, check_count
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # The work is imported when it is called, so that --help does
     from pyg_sage.files import PathLike
     from pyg_sage.tables.folder import TableModel
 
-    Source: TypeAlias = PathLike | pd.DataFrame | pa.Table
+    type Source = PathLike | pd.DataFrame | pa.Table
 
 _FILES = """delimiter: What separates the cells, such as :: or tab. By default it is found.
         encoding: The text files' encoding, such as latin-1. By default UTF-8."""

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,8 +15,6 @@ from pyg_sage.nn import SAGENet
 from pyg_sage.nn.encoder import Encoder
 from pyg_sage.training.settings import Settings
 from pyg_sage.training.world import World
-
-T = TypeVar("T")
 
 # Fractions of a GPU's free memory:
 _USABLE = 0.7  # For all that is counted here. The rest is for sampled batches.
@@ -125,7 +122,7 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def _fetched(fetch: Callable[[], T | None], ahead: Callable[[T], bool]) -> Iterator[T]:
+def _fetched[T](fetch: Callable[[], T | None], ahead: Callable[[T], bool]) -> Iterator[T]:
     """`fetch()` until None. While an item for which `ahead` holds is in use, a thread goes on."""
     with ThreadPoolExecutor(1, "pyg_sage_feed") as pool:
         item = fetch()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, Literal, TypeAlias, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 from torch import Tensor
 from torch.nn import Module
@@ -30,8 +30,8 @@ from pyg_sage.training.problems.link_splits import from_pyg
 from pyg_sage.training.report import Report
 from pyg_sage.training.settings import Execution
 
-Graphs: TypeAlias = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
-Linked: TypeAlias = Data | HeteroData | LinkData | Sequence[Data | HeteroData]
+type Graphs = Data | HeteroData | Sequence[Data | HeteroData] | Mapping[str, Any]
+type Linked = Data | HeteroData | LinkData | Sequence[Data | HeteroData]
 
 _DEFAULT_EXECUTION = Execution()
 

@@ -5,13 +5,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-T = TypeVar("T")
 _EXCHANGE_VALUES = 1 << 24
 
 
@@ -70,14 +69,14 @@ class World:
                 if staged is not rows and rank != self.rank:
                     rows.copy_(staged)
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """The main process's `value`, on every rank."""
         values = [value]
         if self.size > 1:
             dist.broadcast_object_list(values, 0)
         return values[0]
 
-    def on_main(self, work: Callable[[], T]) -> T:
+    def on_main[T](self, work: Callable[[], T]) -> T:
         """Does the work in the main process. Every rank gets its result, or raises its error."""
         result = failure = None
         try:

@@ -1,7 +1,7 @@
 """The ways in which a column becomes features. Their names and fields are stored in models."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from pyg_sage.tables.columns.sentences import embed_text
 from pyg_sage.tables.errors import ColumnError, show
 from pyg_sage.tables.io.table import Table
 
-Features: TypeAlias = np.ndarray | sparse.coo_array
+type Features = np.ndarray | sparse.coo_array
 
 
 def _standardise(
@@ -156,7 +156,7 @@ class Sentence:
         return vectors
 
 
-Encoding: TypeAlias = Number | Boolean | Date | Vector | Bag | Category | Sentence
+Encoding = Number | Boolean | Date | Vector | Bag | Category | Sentence
 _KINDS = {kind.__name__.lower(): kind for kind in get_args(Encoding)}
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from types import UnionType
-from typing import Any, Self, TypeVar, get_args, get_origin
+from typing import Any, Self, get_args, get_origin
 
 from pyg_sage.tables.errors import TableError, show, show_all
 
@@ -197,10 +197,7 @@ def _changed(spec: Any) -> dict[str, Any]:
     }
 
 
-Spec = TypeVar("Spec", bound=FileSpec | Declaration)
-
-
-def _parse(kind: type[Spec], given: Any, where: str) -> Spec:
+def _parse[Spec: FileSpec | Declaration](kind: type[Spec], given: Any, where: str) -> Spec:
     if not isinstance(given, dict):
         raise TableError(f"{where} must be a section, not {show(given)}")
     types, given = {entry.name: entry.type for entry in fields(kind)}, dict(given)

@@ -2,13 +2,11 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
 from pyg_sage._compat import version
-
-T = TypeVar("T")
 
 
 class GraphCache:
@@ -20,7 +18,7 @@ class GraphCache:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return GraphCache, ()
 
-    def get(self, data: Any, others: list[Any], prepare: Callable[[], T]) -> T:
+    def get[T](self, data: Any, others: list[Any], prepare: Callable[[], T]) -> T:
         """`prepare()`, which must depend only on `data` and the `others`, and not hold `data`."""
         values = [*_flat([dict(store.items()) for store in getattr(data, "stores", ())] + others)]
         stamp = [

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,8 +23,6 @@ from pyg_sage.training.model.preprocessor import Preprocessor
 from pyg_sage.training.model.shape import Shape
 from pyg_sage.training.model.state import Ids, rows_of
 from pyg_sage.training.settings import Settings
-
-T = TypeVar("T")
 
 _ENCODED_VALUES = 1 << 26  # At a time, since all the features may not fit on the device.
 
@@ -87,7 +85,7 @@ class Pipeline(torch.nn.Module):
         table = self.encoder.table
         return self.encoder(x, None if table is None else rows_of(table, rows))
 
-    def _prepared(self, data: Data, ids: Any, prepare: Callable[[], T]) -> T:
+    def _prepared[T](self, data: Data, ids: Any, prepare: Callable[[], T]) -> T:
         """`prepare()`, or what it gave last time, if neither the graph nor its ids have changed."""
         values = ids.values() if isinstance(ids, dict) else [ids]
         tracked = all(isinstance(value, Tensor | str | None) for value in values)
