@@ -118,7 +118,8 @@ def test_each_keyword_is_a_flag_with_the_same_help(run, command):
     operation = getattr(tables, command)
     assert status == 0
     for name in inspect.signature(operation).parameters:
-        (text,) = re.findall(rf"\n +{name}: (.*)", operation.__doc__)
+        (text,) = re.findall(rf"\n    {name}: (.*)", operation.__doc__)
+        assert f" {name}: " not in out  # As when it is taken for a line of the flag before it.
         assert squeezed(text) in squeezed(out)
         assert name in ("model", "files") or f"--{name.replace('_', '-')}" in out
 

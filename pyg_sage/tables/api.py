@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
 
 from pyg_sage.tables.options import Flags, Run, check_count
@@ -17,31 +18,31 @@ if TYPE_CHECKING:  # The work is imported when it is called, so that --help does
     type Source = PathLike | pd.DataFrame | pa.Table
 
 _FILES = """delimiter: What separates the cells, such as :: or tab. By default it is found.
-        encoding: The text files' encoding, such as latin-1. By default UTF-8."""
+    encoding: The text files' encoding, such as latin-1. By default UTF-8."""
 _TABLES = f"""edges: The edge list: CSV, TSV or Parquet. In Python, also a pandas or Arrow table.
-        nodes: The node table, in the same formats: a column of ids, and features or a label.
-        source_nodes: For two sides, the node table of the sources, such as users.
-        target_nodes: For two sides, the node table of the targets, such as items.
-        graph: A TOML file that declares several tables, in place of these. In Python, also a dict.
-        source: The edges' first ids. By default the model's column, a usual name, or the first.
-            Column names match in any letter case, and `column3` is the third.
-        target: The edges' second ids. By default the model's column, a usual name, or the next.
-        id: The node table's ids. By default the model's column, or the first.
-        weight: The edges' weights, none negative. By default the model's column, or no weights.
-        time: The rows' times, in each table that has this column. By default the model's, or none.
-        node_time: The nodes' times, where that column has another name.
-        until: Drop the rows dated after this time, such as 2024-12-31.
-        header: Whether the edge list starts with a header, where the file does not tell.
-        node_header: The same for the node table.
-        {_FILES}
-        skip_bad_rows: Skip and count the rows that cannot be used, in place of refusing them.
-        device: cpu, cuda, cuda:1 and so on; auto takes CUDA where there is one.
-        force: Replace an output that exists.
-        quiet: Show no progress and no notes."""
+    nodes: The node table, in the same formats: a column of ids, and features or a label.
+    source_nodes: For two sides, the node table of the sources, such as users.
+    target_nodes: For two sides, the node table of the targets, such as items.
+    graph: A TOML file that declares several tables, in place of these. In Python, also a dict.
+    source: The edges' first ids. By default the model's column, a usual name, or the first.
+        Column names match in any letter case, and `column3` is the third.
+    target: The edges' second ids. By default the model's column, a usual name, or the next.
+    id: The node table's ids. By default the model's column, or the first.
+    weight: The edges' weights, none negative. By default the model's column, or no weights.
+    time: The rows' times, in each table that has this column. By default the model's, or none.
+    node_time: The nodes' times, where that column has another name.
+    until: Drop the rows dated after this time, such as 2024-12-31.
+    header: Whether the edge list starts with a header, where the file does not tell.
+    node_header: The same for the node table.
+    {_FILES}
+    skip_bad_rows: Skip and count the rows that cannot be used, in place of refusing them.
+    device: cpu, cuda, cuda:1 and so on; auto takes CUDA where there is one.
+    force: Replace an output that exists.
+    quiet: Show no progress and no notes."""
 _SERVING = f"""model: The folder that train wrote. In Python, also what it returned.
-        out: The file to write: .parquet, .csv, .tsv, .csv.gz or .tsv.gz.
-        same_ids: For a model that knows nodes by their ids: these ids name the same nodes.
-        {_TABLES}"""
+    out: The file to write: .parquet, .csv, .tsv, .csv.gz or .tsv.gz.
+    same_ids: For a model that knows nodes by their ids: these ids name the same nodes.
+    {_TABLES}"""
 
 
 def train(
@@ -316,5 +317,5 @@ def inspect(
 
 
 for _operation in (train, embed, predict, recommend, inspect):
-    _text = (_operation.__doc__ or "").replace("{files}", _FILES)
+    _text = cleandoc(_operation.__doc__ or "").replace("{files}", _FILES)
     _operation.__doc__ = _text.replace("{tables}", _TABLES).replace("{serving}", _SERVING)

@@ -1,5 +1,6 @@
 """Each setting does what it says, or is refused."""
 
+import inspect
 import math
 from dataclasses import fields, replace
 from functools import cache
@@ -400,4 +401,4 @@ def test_numpy_and_torch_values_are_settings_too(tmp_path):
 
 def test_help_describes_every_field():
     for kind in Settings, Execution:
-        assert all(f"\n        {field.name}: " in kind.__doc__ for field in fields(kind))
+        assert all(f"\n    {field.name}: " in inspect.getdoc(kind) for field in fields(kind))
