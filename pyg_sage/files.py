@@ -75,6 +75,15 @@ def one_line(error: Exception) -> str:
     return " ".join(text.split())[:300]
 
 
+def exists(path: Path) -> bool:
+    """Raises OSError if it cannot tell, as for a name that is too long. `Path.exists` says no."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def check_replaceable(
     folder: PathLike, kind: str, own_files: Callable[[Path], Container[str]]
 ) -> bool:
@@ -85,7 +94,7 @@ def check_replaceable(
     """
     path = Path(folder)
     clear_leftovers(path)
-    if not path.exists():
+    if not exists(path):
         return False
     if not path.is_dir():
         raise FileExistsError(f"{path}: is a file; name a folder for the {kind}")

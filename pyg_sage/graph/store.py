@@ -151,7 +151,7 @@ def open_store(path: PathLike, verify: bool = True) -> CompressedData | Compress
     """
     path = Path(path)
     files.clear_leftovers(path)
-    if not (path / _MANIFEST).is_file():
+    if not files.exists(path / _MANIFEST):
         raise FileNotFoundError(f"there is no store at {path}: it has no {_MANIFEST}")
     try:
         return _open(path, verify)

@@ -104,7 +104,7 @@ def load_model(
     """
     path = Path(folder)
     files.clear_leftovers(path)
-    if not (path / _DESCRIPTION).is_file():
+    if not files.exists(path / _DESCRIPTION):
         raise FileNotFoundError(f"{path} is not a saved model: it has no {_DESCRIPTION}")
     try:
         model = _read(path, network)
