@@ -3,12 +3,35 @@
 Where one that the fused layer needs is missing, the answer is the one that selects the plain path.
 """
 
+import typing
+import warnings
 import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.modules import module as all_modules
+
+
+def mend_pyg_annotations() -> None:
+    """Lets PyG build a `MessagePassing` or a `Sequential` on Python 3.15.
+
+    PyG 2.8 reads their annotations with `typing._eval_type`, less an argument that Python 3.14
+    warns about and 3.15 requires. Where that call works silently, nothing is changed.
+    """
+    from torch_geometric import inspector
+    from torch_geometric.nn import sequential
+
+    try:
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):
+            inspector.eval_type("int", {})
+    except (TypeError, DeprecationWarning):
+        inspector.eval_type = sequential.eval_type = _eval_type
+
+
+def _eval_type(value: Any, names: dict[str, Any]) -> Any:
+    hint = typing.ForwardRef(value) if isinstance(value, str) else value
+    return typing._eval_type(hint, names, None, ())  # type: ignore[attr-defined]
 
 
 @torch.jit.unused

@@ -11,10 +11,21 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import SAGEConv, Sequential
 
 from pyg_sage import WeightedSAGEConv, _compat
 from pyg_sage.nn.conv import can_fuse
 from tests.reference import dense_conv, random_graph, shaken
+
+
+@pytest.mark.filterwarnings("error:.*type_params")
+def test_pyg_reads_annotations_with_no_error_or_warning():
+    convs = WeightedSAGEConv(6, 8), SAGEConv(8, 3)
+    layers = [(conv, "x, edge_index -> x") for conv in convs]
+    model = Sequential("x: Tensor, edge_index: Tensor -> Tensor", layers)
+    assert model.signature.return_type is torch.Tensor
+    x, edge_index, _ = random_graph()
+    assert_close(model(x, edge_index), convs[1](convs[0](x, edge_index), edge_index))
 
 
 @pytest.mark.parametrize("present", [True, False])
