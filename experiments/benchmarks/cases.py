@@ -87,6 +87,7 @@ class Case:
     turns: int = 3
     warm_up: bool = True
     alone: bool = False  #: Whether each turn gets a new process, with no other alive.
+    environment: str = OURS  #: Where pyg_sage runs, if `alone`.
     compiled: bool = True  #: Whether compiled kernels may come from the cache on disk.
     allocators: tuple[str, ...] = tuple(ALLOCATORS)
 
@@ -104,13 +105,14 @@ class Case:
 
 BLOCKS = Rival("pyg", "CSR blocks")
 TRIMMED = Rival("pyg", "trimmed edge_index")
-STORED = Rival("dgl", "both from compressed edges", 2.5, memory=0.5)
+STORED = Rival("dgl", "both from compressed edges", 3, memory=0.5)
+LISTED = Rival("dgl", "both from edge_index", 3, memory=0.5)
 SORTED = Rival("pyg", "both from sorted edges", 8, target_allocator="tuned")
 WORKERS = Rival("pyg", "two workers", 4)
-_LOADERS = (Rival("pyg", target=4), Rival("dgl", target=2), Rival("graphbolt", target=2))
+_LOADERS = (Rival("pyg", target=4), Rival("dgl", target=3), Rival("graphbolt", target=2))
 _FLOORS = (
-    Rival("floor", "torch.mm", 1 / 1.35, target_allocator="tuned"),
-    Rival("floor", "oneDNN", None),
+    Rival("floor", "torch.mm", 1 / 1.2, target_allocator="tuned"),
+    Rival("floor", "our kernels", None),
 )
 
 # fmt: off
@@ -119,9 +121,9 @@ MAIN = (
     Case("batch", "A batch with features", "batch", PRODUCTS, _LOADERS, turns=7),
     Case("stream", "24 batches with features", "stream", PRODUCTS, (WORKERS,), turns=2),
     Case("step", "A training step, the same layer written plainly", "step", PRODUCTS,
-         (replace(BLOCKS, target=5), Rival("dgl", target=5), Rival("graphbolt", target=5))),
+         (replace(BLOCKS, target=5), Rival("dgl", target=6), Rival("graphbolt", target=6))),
     Case("step-own", "A training step, the peer's own SAGEConv", "step", PRODUCTS,
-         (replace(BLOCKS, target=3), Rival("dgl", target=1.6), Rival("graphbolt", target=1.6)),
+         (replace(BLOCKS, target=3), Rival("dgl", target=1.75), Rival("graphbolt", target=1.75)),
          own_layer=True),
     Case("floor", "A training step, against its matrix products", "step", PRODUCTS, _FLOORS,
          turns=5),
@@ -132,16 +134,16 @@ MAIN = (
          (Rival("pyg", "edge_index", 2, memory=0.5), Rival("pyg", "torch CSR"),
           Rival("pyg", "SparseTensor"))),
     Case("inference", "Exact inference over the whole graph", "inference", PRODUCTS,
-         (Rival("dgl", "ours from edge_index", 2.5, memory=0.5), STORED),
-         turns=1, warm_up=False, alone=True),
+         (Rival("dgl", "ours from edge_index", 3, memory=0.5), LISTED, STORED),
+         turns=1, warm_up=False, alone=True, allocators=("default",)),
 )
 
 _BATCH = Case("", "", "batch", ARXIV, batch_size=256)
 _STEP = replace(_BATCH, work="step", rivals=(BLOCKS,))
 _SMALL = replace(_STEP, graph=CORA_SIZED, rivals=(BLOCKS, TRIMMED), fanouts=(10, 5), hidden=64,
                  turns=15)
-_START = replace(_SMALL, rivals=(TRIMMED,), work="start", warm_up=False, alone=True, turns=2,
-                 allocators=("default",))
+_START = replace(_SMALL, rivals=(TRIMMED,), work="start", warm_up=False, alone=True, turns=7,
+                 allocators=("default",), environment="pyg")
 
 WIDE = tuple(replace(like, name=name, title=title, **changes) for like, name, title, changes in (
     (_SMALL, "cora-batch", "Cora-sized, a batch of 32",
@@ -205,7 +207,9 @@ def against_baseline(cases: list[Case]) -> list[Case]:
     """The cases with another checkout as their rival, less those that repeat our side of "step"."""
     listed, stored = Rival("baseline"), Rival("baseline", STORED.form)
     return [
-        replace(case, rivals=(listed, stored) if STORED in case.rivals else (listed,))
+        replace(
+            case, rivals=(listed, stored) if STORED in case.rivals else (listed,), environment=OURS
+        )
         for case in cases
         if case.name not in ("step-own", "floor")
     ]

@@ -95,9 +95,10 @@ class Contest:
                 self._worker(OURS).ask("write", graph)
         self._keep()
 
-    def _worker(self, side: str, **env: str) -> Worker:
+    def _worker(self, side: str, home: str = OURS, **env: str) -> Worker:
+        """`home` is the environment for a side that would otherwise run in ours."""
         if side not in self.workers:
-            python = self.pythons[SIDES[side][1]]
+            python = self.pythons[home if SIDES[side][1] == OURS else SIDES[side][1]]
             self.workers[side] = Worker(python, side, self.graphs, self.env | env)
         return self.workers[side]
 
@@ -138,14 +139,15 @@ class Contest:
 
     def _alone(self, case: Case, results: dict[str, Row]) -> None:
         if case.work == "start" and case.compiled:  # Fills the kernel caches.
+            self._keep()
             for side in results.keys() & {OURS, "baseline"}:
-                self._worker(side).ask("outputs", case)
+                self._worker(side, case.environment).ask("outputs", case)
         for _ in range(case.turns):
             for side, result in results.items():
                 self._keep()
                 with tempfile.TemporaryDirectory() as empty:
                     env = {} if case.compiled else {"NUMBA_CACHE_DIR": empty}
-                    start, worker = time.perf_counter(), self._worker(side, **env)
+                    start, worker = time.perf_counter(), self._worker(side, case.environment, **env)
                     worker.ask("prepare", case)
                     seconds = worker.ask("turn")
                     whole = time.perf_counter() - start

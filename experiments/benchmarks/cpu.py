@@ -55,8 +55,12 @@ class Options:
 
 
 def _processor() -> str:
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return names[0] if names else platform.machine()
+    """Its name, and the widest instruction set that torch's products can use on it."""
+    info = Path("/proc/cpuinfo").read_text()
+    name = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.machine())
+    sets = {"avx512f": "AVX-512", "avx2": "AVX2", "sve": "SVE", "asimd": "NEON"}
+    found = next((sets[flag] for flag in sets if flag in info.split()), "no AVX2")
+    return f"{name} with {found}"
 
 
 def main(options: Options) -> None:

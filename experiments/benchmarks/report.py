@@ -57,6 +57,9 @@ class Results:
         if differences := [row["difference"] for row in self.rows.values() if "difference" in row]:
             most = f"{max(differences):.1e}"
             lines += ["", f"From the same weights, same-layer outputs differ by at most {most}."]
+        sides = [row[side] for row in self.rows.values() for side in ("ours", "theirs")]
+        used = {", ".join(map(" ".join, s["versions"].items())) for s in sides if "versions" in s}
+        lines += ["", "Versions:", "", *sorted(f"- {each}" for each in used)] if used else []
         return "\n".join(lines)
 
     def verdicts(self) -> list[str]:

@@ -74,6 +74,7 @@ def infer(
     is_matrix = "adj_t" in data and "edge_index" not in data and "adjacency" not in data
     edges = data.adj_t if is_matrix else Graph.of(data)
     whole = whole_graph(net, data, edges, edge_weight, edge_attr, x.size(0), x.size(0))
+    del edges  # With its edge ids, which are as large as its sources.
     keep, like, passes = placement.home(x), x, []
     for i, conv in enumerate(net.convs):
         inflow = Inflow(conv, like, like.size(1), whole, can_bypass(conv))

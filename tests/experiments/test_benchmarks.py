@@ -52,7 +52,7 @@ def mocked(monkeypatch, tmp_path):
 
         class Worker:
             def __init__(self, python, side, folder, env):
-                self.side, self.env = side, env
+                self.side, self.env = side, env | {"python": python.name}
                 alive.add(side)
 
             def ask(self, method, *arguments):
@@ -64,7 +64,7 @@ def mocked(monkeypatch, tmp_path):
                 alive.remove(self.side)
 
         monkeypatch.setattr(contest, "Worker", Worker)
-        pythons = dict.fromkeys((OURS, "pyg", "dgl"), Path("python"))
+        pythons = {name: Path(name) for name in (OURS, "pyg", "dgl")}
         cases = against_baseline(select(names)) if baseline else select(names)
         rows = list(contest.Contest(pythons, tmp_path, 2, "default", baseline).run(cases))
         assert not alive
@@ -115,10 +115,10 @@ def test_pygs_typed_blocks_give_what_the_whole_graph_gives(tmp_path, monkeypatch
 
 @pytest.mark.parametrize("rival", CASES["floor"].rivals, ids=lambda rival: rival.form)
 def test_the_products_alone_are_those_of_a_layer(rival):
-    a, weight, z = torch.randn(20, 6), torch.randn(4, 6), torch.empty(20, 4)
-    grad_weight, grad_a = torch.zeros(4, 6), torch.empty(20, 6)
-    (floor._mm if rival.form == "torch.mm" else floor._onednn)(a, weight, z, grad_weight, grad_a)
-    torch.testing.assert_close((z, grad_weight, grad_a), (a @ weight.T, z.T @ a, z @ weight))
+    a, weight = torch.randn(20, 6), torch.randn(4, 6)
+    grad = torch.randn(20, 4) * (a @ weight.T > 0)
+    found = (floor._mm if rival.form == "torch.mm" else floor._ours)(a, weight, grad, True)()
+    torch.testing.assert_close(found, (a @ weight.T, grad.T @ a, grad @ weight))
 
 
 def test_every_side_reads_the_same_graph(tmp_path):
@@ -152,15 +152,20 @@ def test_sides_take_turns_and_inference_runs_alone(mocked, monkeypatch):
     rows, log = mocked(("inference", "build"))
     turns = [(side, alive) for side, method, alive, _ in log if method == "turn"]
     both = {OURS, "pyg"}
-    assert turns == [(OURS, both), ("pyg", both)] * 2 + [(OURS, {OURS}), ("dgl", {"dgl"})] * 2
+    assert turns == [(OURS, both), ("pyg", both)] * 2 + [(OURS, {OURS}), ("dgl", {"dgl"})] * 3
     assert not any("failure" in found for found in rows)
     assert all("MALLOC_MMAP_MAX_" not in env and env["OMP_NUM_THREADS"] == "2" for *_, env in log)
+
+
+def test_both_sides_start_on_the_same_interpreter(mocked):
+    _, log = mocked(("start",))
+    assert {env["python"] for _, method, _, env in log if method != "write"} == {"pyg"}
 
 
 def test_a_baseline_takes_turns_with_its_kernels_compiled_too(mocked):
     rows, log = mocked(("build", "floor", "start"), baseline=Path("/old"))
     assert [found["case"] for found in rows] == ["build", "start"]
-    assert [side for side, method, *_ in log if method == "turn"] == [OURS, "baseline"] * 4
+    assert [side for side, method, *_ in log if method == "turn"] == [OURS, "baseline"] * 9
     assert {side for side, method, *_ in log if method == "outputs"} == {OURS, "baseline"}
     assert all(env["BASELINE_CHECKOUT"] == "/old" for *_, env in log)
 
@@ -203,26 +208,26 @@ def test_results_merge_by_whole_rows_and_are_judged(tmp_path):
     path = tmp_path / "cpu.json"
     first = Results(path, SETUP, KNOWN)
     first.add(row("batch", "PyG", [1.0], [9.0]))
-    first.add(row("batch", "DGL", [0.01, 0.02, 0.9], [0.05]))
+    first.add(row("batch", "DGL", [0.01, 0.02, 0.9], [0.07]))
     later = Results(path, SETUP, KNOWN)
     later.add(row("batch", "PyG", [2.0], [6.0]))
     later.add(row("conv", "PyG, edge_index", [1.0], [3.0], peaks=(3, 4)))
-    later.add(row("floor", "Products alone, torch.mm", [1.3], [1.0], "tuned"))
+    later.add(row("floor", "Products alone, torch.mm", [1.1], [1.0], "tuned"))
     killed = {"failure": "DGL was killed\ndetails"}
     later.add(row("inference", "DGL, ours from edge_index", [16.0], []) | killed)
     assert len(json.loads(path.read_text())["rows"]) == 5
     table = later.markdown()
     assert "| PyG | 2.00 s | 6.00 s | 3.00× | 1.00 / 4.00 |" in table
-    assert "| DGL | 20 ms | 50 ms | 2.50× | 1.00 / 4.00 |" in table
-    assert "| ours takes 1.30× | 1.00 / 4.00 |" in table
+    assert "| DGL | 20 ms | 70 ms | 3.50× | 1.00 / 4.00 |" in table
+    assert "| ours takes 1.10× | 1.00 / 4.00 |" in table
     assert not any(word in table.lower() for word in ("target", "met", "missed"))
     assert later.verdicts() == [
         "MISSED: batch, PyG, default: 3.00× as fast, target 4×",
-        "met: batch, DGL, default: 2.50× as fast, target 2×",
+        "met: batch, DGL, default: 3.50× as fast, target 3×",
         "met: conv, PyG, edge_index, default: 3.00× as fast, target 2×",
         "MISSED: conv, PyG, edge_index, default: 75% of its memory, target 50%",
         "MISSED: inference, DGL, ours from edge_index, default: not measured",
-        "met: floor, Products alone, torch.mm, tuned: 0.77× as fast, target 0.741×",
+        "met: floor, Products alone, torch.mm, tuned: 0.91× as fast, target 0.833×",
     ]
     assert "| 16.00 s | DGL was killed |" in table
     later.draw(tmp_path / "cpu.png")

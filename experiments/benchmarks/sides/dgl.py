@@ -11,7 +11,7 @@ from dgl import dataloading
 from dgl.nn import SAGEConv
 from torch import Tensor
 
-from experiments.benchmarks.cases import Case, Graph
+from experiments.benchmarks.cases import LISTED, Case, Graph
 from experiments.benchmarks.sides.base import Job, Side, endless
 from experiments.benchmarks.sides.plain import PlainConv, PlainNet, TypedNet
 
@@ -89,5 +89,9 @@ class Runner(Side):
 
     def inference(self, case: Case) -> Job:
         model, layers = self.model(case).eval(), len(case.fanouts)
-        graph, x = self.graph(case.graph), self.arrays(case.graph)("x")
+        x = self.arrays(case.graph)("x")
+        if case.form == LISTED.form:  # DGL compresses the edges on first use.
+            graph = dgl.graph(tuple(self.arrays(case.graph)("edge_index")), num_nodes=len(x))
+        else:
+            graph = self.graph(case.graph)
         return torch.no_grad()(lambda: model(x, [graph] * layers, [len(x)] * layers))

@@ -1,4 +1,4 @@
-"""The matrix products of one of our steps, and nothing else."""
+"""The matrix products of one of our steps, and next to nothing else."""
 
 from itertools import accumulate
 
@@ -8,27 +8,29 @@ from torch import Tensor
 from experiments.benchmarks.cases import Case
 from experiments.benchmarks.sides import pyg_sage
 from experiments.benchmarks.sides.base import Job
-from pyg_sage.kernels.cpu.matmul import add_weight_gradient, project, row_runs
+from pyg_sage.kernels.cpu import epilogue
 
 
-def _mm(a: Tensor, weight: Tensor, z: Tensor, grad_weight: Tensor, grad_a: Tensor | None) -> None:
-    torch.mm(a, weight.t(), out=z)
-    torch.mm(z.t(), a, out=grad_weight)
-    if grad_a is not None:
-        torch.mm(z, weight, out=grad_a)
+def _mm(a: Tensor, weight: Tensor, grad: Tensor, needs_a: bool) -> Job:
+    z, grad_weight, grad_a = map(torch.empty_like, (grad, weight, a))
+    return lambda: (
+        torch.mm(a, weight.t(), out=z),
+        torch.mm(grad.t(), a, out=grad_weight),
+        torch.mm(grad, weight, out=grad_a) if needs_a else None,
+    )
 
 
-def _onednn(
-    a: Tensor, weight: Tensor, z: Tensor, grad_weight: Tensor, grad_a: Tensor | None
-) -> None:
-    """As our layer calls them: in runs of rows, by oneDNN where the processor has AVX-512."""
-    back = weight.t().contiguous()
-    for rows, run in row_runs(a, weight.numel()):
-        project(run, weight, z[rows])
-    for rows, run in row_runs(a, weight.numel()):
-        add_weight_gradient(grad_weight, z[rows], run)
-        if grad_a is not None:
-            project(z[rows], back, grad_a[rows])
+def _ours(a: Tensor, weight: Tensor, grad: Tensor, needs_a: bool) -> Job:
+    """The layer's kernels, which cannot leave out their last pass. Half the gradient is zero."""
+    inputs, steps = (a, weight, None, None, a.new_zeros(3, len(weight))), epilogue.Steps(relu=True)
+
+    def run() -> tuple[Tensor | None, ...]:
+        z = epilogue.forward(inputs, steps, True)[1]
+        assert z is not None
+        grad_a, grad_weight, *_ = epilogue.backward(grad, z, inputs, steps, (needs_a, True, False))
+        return z, grad_weight, grad_a
+
+    return run
 
 
 class Runner(pyg_sage.Runner):
@@ -36,16 +38,9 @@ class Runner(pyg_sage.Runner):
         """The fewest that a step needs: [destinations, 2 × in] by [2 × in, out] in each layer,
         the weight's gradient and, after the first layer, the input's."""
         rows = list(accumulate(self.sample(case)().num_sampled_nodes))[-2::-1]
-        layers: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]] = []
+        products, layers = _mm if case.form == "torch.mm" else _ours, list[Job]()
         for count, conv in zip(rows, self.model(case).convs, strict=True):
             width, out = 2 * conv.in_channels, conv.out_channels
-            a, weight = torch.randn(count, width), torch.randn(out, width)
-            grad_a = torch.empty_like(a) if layers else None
-            layers.append((a, weight, torch.randn(count, out), torch.zeros_like(weight), grad_a))
-        multiply = _mm if case.form == "torch.mm" else _onednn
-
-        def run() -> None:
-            for layer in layers:
-                multiply(*layer)
-
-        return run
+            factors = torch.randn(count, width), torch.randn(out, width), torch.randn(count, out)
+            layers.append(products(*factors, needs_a=bool(layers)))
+        return lambda: [layer() for layer in layers]
