@@ -144,8 +144,8 @@ def group_by(key: Tensor, value: Tensor, num_keys: int) -> tuple[Tensor, Tensor,
     index = torch.int32 if n < 2**31 else torch.int64
     if key.device.type != "cpu":
         key, order = key.sort(stable=True)
-        bounds = torch.arange(num_keys + 1, dtype=key.dtype, device=key.device)
-        return torch.searchsorted(key, bounds), value.int()[order], order.to(index)
+        every = torch.arange(num_keys + 1, dtype=key.dtype, device=key.device)
+        return torch.searchsorted(key, every), value.int()[order], order.to(index)
 
     # A large result is first split into buckets that fit the cache, by the keys' high bits.
     shift = min(max(num_keys.bit_length() - _BUCKET_BITS, 0), 16) if n >= _MIN_BUCKETED else 0
