@@ -6,7 +6,7 @@ from pathlib import Path
 
 #: For each environment, its packages from conda-forge and then from PyPI.
 _PACKAGES = {
-    "pyg": ("python=3.11 pytorch-cpu pyg-lib pytorch_sparse pytorch_geometric numba", ""),
+    "pyg": ("python=3.12 pytorch-cpu pyg-lib pytorch_sparse pytorch_geometric numba", ""),
     "dgl": (
         "python=3.11 pip",
         "torch==2.2.1 dgl==2.1.0 torchdata==0.7.1 numpy<2 pandas pydantic pyyaml setuptools<80",
