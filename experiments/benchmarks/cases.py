@@ -124,7 +124,7 @@ MAIN = (
          (replace(BLOCKS, target=5), Rival("dgl", target=6), Rival("graphbolt", target=6))),
     Case("step-own", "A training step, the peer's own SAGEConv", "step", PRODUCTS,
          (replace(BLOCKS, target=3), Rival("dgl", target=1.75), Rival("graphbolt", target=1.75)),
-         own_layer=True),
+         own_layer=True, turns=9),
     Case("floor", "A training step, against its matrix products", "step", PRODUCTS, _FLOORS,
          turns=5),
     Case("links", "A link batch with negatives and exclusion", "links", PRODUCTS, _LOADERS),
@@ -142,7 +142,7 @@ _BATCH = Case("", "", "batch", ARXIV, batch_size=256)
 _STEP = replace(_BATCH, work="step", rivals=(BLOCKS,))
 _SMALL = replace(_STEP, graph=CORA_SIZED, rivals=(BLOCKS, TRIMMED), fanouts=(10, 5), hidden=64,
                  turns=15)
-_START = replace(_SMALL, rivals=(TRIMMED,), work="start", warm_up=False, alone=True, turns=7,
+_START = replace(_SMALL, rivals=(TRIMMED,), work="start", warm_up=False, alone=True, turns=5,
                  allocators=("default",), environment="pyg")
 
 WIDE = tuple(replace(like, name=name, title=title, **changes) for like, name, title, changes in (

@@ -24,7 +24,7 @@ from pyg_sage.kernels import switched_on
 
 _MIN_PARALLEL_WORK = 200_000
 _MIN_PARALLEL_PRODUCT = 16_000_000
-_RANGES_PER_THREAD = 4
+_RANGES_PER_THREAD = 16
 _RANGE_WORK = 1_000_000  # Each range takes the GIL again, so only long jobs are cut finer.
 _PID = os.getpid()
 _Task = ctypes.CFUNCTYPE(None)

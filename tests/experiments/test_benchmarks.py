@@ -165,7 +165,7 @@ def test_both_sides_start_on_the_same_interpreter(mocked):
 def test_a_baseline_takes_turns_with_its_kernels_compiled_too(mocked):
     rows, log = mocked(("build", "floor", "start"), baseline=Path("/old"))
     assert [found["case"] for found in rows] == ["build", "start"]
-    assert [side for side, method, *_ in log if method == "turn"] == [OURS, "baseline"] * 9
+    assert [side for side, method, *_ in log if method == "turn"] == [OURS, "baseline"] * 7
     assert {side for side, method, *_ in log if method == "outputs"} == {OURS, "baseline"}
     assert all(env["BASELINE_CHECKOUT"] == "/old" for *_, env in log)
 

@@ -39,7 +39,8 @@ from pyg_sage.kernels.threads import num_threads, parallel
 
 _AHEAD = 4  # Rows. The hardware does not look far enough ahead between bursts of arithmetic.
 _TILED_ROWS = 8 * tiles.TILE_ROWS
-_MIN_PART_ROWS = 256  # Each part has a weight gradient of its own to clear and add.
+# Each part has a weight gradient of its own to clear and add. More of them even out the threads.
+_MIN_PART_ROWS, _PART_ROWS, _MAX_PARTS_A_THREAD = 256, 2048, 8
 #: `a`, `weight`, `add`, `weight_sum` and `biases`.
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor]
 _Flags = tuple[bool, bool, int, float, int]
@@ -205,7 +206,9 @@ def _sparse_backward(
     given: tuple, a: Tensor, weight: Tensor, grad_a: Tensor | None, grad_pre: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Fills `grad_a` and `grad_pre`, and returns the gradients of `weight` and `biases`."""
-    (channels, columns), parts = weight.shape, min(num_threads(), len(a) // _MIN_PART_ROWS)
+    (channels, columns), threads = weight.shape, num_threads()
+    each = min(_MAX_PARTS_A_THREAD, 1 + len(a) // (threads * _PART_ROWS))
+    parts = min(threads * each, len(a) // _MIN_PART_ROWS)
     width = tiles.panel_width(columns)
     count = tiles.padded(columns, width) // width
     panels = np.empty((0, 0, 0), np.float32) if grad_a is None else tiles.to_panels(weight, width)
