@@ -41,7 +41,7 @@ class World:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
             backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
             dist.init_process_group(backend, timeout=timedelta(hours=2))
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
         if dist.is_available() and dist.is_initialized():
             return cls(device, dist.get_rank(), dist.get_world_size())
         return cls(device)

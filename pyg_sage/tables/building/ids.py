@@ -80,7 +80,7 @@ class Numbering:
             )
         for table in {id(link.table): link.table for link in self.links}.values():
             own = [n for link, n in zip(self.links, self.nodes, strict=True) if link.table is table]
-            unlisted = np.mean([(n >= self.listed).sum() / max(1, (n >= 0).sum()) for n in own])
+            unlisted = np.mean([(n >= self.listed).sum() / (n >= 0).sum().clip(1) for n in own])
             if unlisted > 0.5 and (has_features or linked.mean() < 0.5):
                 example = self.text[int(max(n.max() for n in own))]
                 raise table.error(

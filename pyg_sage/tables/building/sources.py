@@ -197,7 +197,9 @@ def until_time(declaration: Declaration) -> int:
 
 def _check_one_scale(sources: dict[str, Source], until: int | None) -> None:
     """Refuses steps such as 1, 2, 3 beside dates, which would all seem to come after them."""
-    sizes = {s.table.name: abs(s.time).max() for s in sources.values() if s.time is not None}
+    sizes: dict[str, float] = {
+        s.table.name: float(abs(s.time).max()) for s in sources.values() if s.time is not None
+    }
     sizes |= {} if until is None else {option("until"): abs(until)}
     if sizes and min(sizes.values()) < _MAX_STEP and max(sizes.values()) > 10 * _MAX_STEP:
         steps, dates = (pick(sizes, key=sizes.__getitem__) for pick in (min, max))
