@@ -87,9 +87,10 @@ class Settings:
         self_loops: Whether to give every node an edge to itself.
         diffusion: Messages pass over the graph's diffusion of this many hops; 0 for none.
         edge_weight: Where edge weights act in training: on the messages, or on the draw.
-        scaling: "rows" gives each node's features length 1. "columns" standardises each feature,
-            and "robust" does so without regard to outliers, which it then compresses. "mixed"
-            is "robust" for the numeric columns of a sparse `x`, and "rows" for the others.
+        scaling: "rows" gives each node's features length 1, and "binary" does so with their signs,
+            so that a word counts once. "columns" standardises each feature, and "robust" does so
+            without regard to outliers, which it then compresses. "mixed" is "robust" for the
+            numeric columns of a sparse `x`, and "rows" for the others.
         positions: The width of a positional encoding. It ties the model to this graph.
         label_inputs: Whether other nodes' training labels are features. They tie it likewise.
         state_dropout: Nodes: the fraction of positions that a step hides, for new nodes' sake. With
@@ -160,7 +161,7 @@ class Settings:
     self_loops: bool = False
     diffusion: int = 0
     edge_weight: Literal["messages", "draw", "ignore"] = "messages"
-    scaling: Literal["none", "rows", "columns", "robust", "mixed"] = "none"
+    scaling: Literal["none", "rows", "binary", "columns", "robust", "mixed"] = "none"
     positions: int = 0
     label_inputs: bool = False
     state_dropout: float = 0.0

@@ -132,6 +132,16 @@ def test_counts_of_words_are_no_numbers():
     assert default_scaling(data) == "rows"
 
 
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
+@pytest.mark.parametrize("rate", [0.01, 1.0])
+def test_binary_scaling_counts_each_word_once(layout, rate):
+    counts = torch.poisson(torch.full((200, 200), rate)) * torch.tensor([3.0, -0.5]).repeat(100)
+    data = unsplit(torch.arange(200) % 2).update({"x": layout(counts)})
+    x = task_for(data, replace(SMALL, scaling="binary")).data.x
+    words = counts.count_nonzero(1).clamp(min=1)[:, None]
+    assert_close(x.to_dense(), ((counts > 0).float() - (counts < 0).float()) / words.sqrt())
+
+
 @pytest.mark.parametrize(("dtype", "width"), [(torch.float64, 0), (torch.int64, 200)])
 def test_large_offsets_lose_no_digits_in_training_or_serving(dtype, width, tmp_path):
     age = torch.randint(18, 78, (200, 1))

@@ -115,7 +115,8 @@ def _networks(base: Settings, data: CompressedData, labels: Labels, agree: bool)
         found.append(smooth)
     if not small and degree >= _TWO_HOPS_FROM:
         wide = replace(wide, fanouts=(15, 10))
-    if few and agree and train <= _VERY_FEW:  # Wrong pseudo-labels may then confirm themselves.
+    very_few = few and agree and train <= _VERY_FEW  # Wrong pseudo-labels may confirm themselves.
+    if very_few:
         found.append(replace(smooth, consistency=0.3))
     else:
         found.append(with_consistency(wide, weight=0.5, smoothing=0) if few else wide)
@@ -125,9 +126,10 @@ def _networks(base: Settings, data: CompressedData, labels: Labels, agree: bool)
         hops = (25, 15, 10, 10, 10, 10) if degree < 12 else (25, 10, 5, 5)
         found.append(replace(wide, fanouts=hops, hidden=64, dropout=0.2))
     signed = "edge_weight" in data and bool((data.edge_weight < 0).any())
-    if few and not signed and data.num_nodes <= _DIFFUSE_UP_TO:
-        found.append(_far(_as_words(smooth, data)))
     found = [with_length(settings, 250, train, min_epochs=10) for settings in found]
+    if few and not signed and data.num_nodes <= _DIFFUSE_UP_TO:
+        far = with_length(_far(_as_words(smooth, data)), 250, train, min_epochs=10)
+        found += [far, _steadier(far)] if very_few else [far]
     if not (few and agree):
         by_degree = _by_degree(base, data, train, small)
         found.append(with_length(by_degree, 150 if small else 250, train, min_epochs=10))
@@ -184,6 +186,20 @@ def _far(smooth: Settings) -> Settings:
         dropout=0.0,
         root_scale=0.0,
         smoothing=0,
+    )
+
+
+def _steadier(far: Settings) -> Settings:
+    """Less noise, a weaker pull to the pseudo-labels, and no word that outweighs the others."""
+    return replace(
+        far,
+        fanouts=(16,),
+        hidden=32,
+        scaling="binary" if far.scaling == "rows" else far.scaling,
+        input_dropout=far.input_dropout / 2,
+        weight_decay=2 * far.weight_decay,
+        averaging=0.97,
+        consistency=0.3,
     )
 
 

@@ -47,6 +47,11 @@ def fitted(x: Tensor, scaling: str) -> Tensor:
 
 def scaled(x: Tensor, scaling: str, moments: Tensor | None) -> Tensor:
     """`x` under any `Settings.scaling`. "mixed" moves the numeric columns to the end."""
+    if scaling == "binary":
+        x = features.joined([x])
+        return _unit_rows(
+            sparse.with_values(x, x.values().sign()) if sparse.is_csr(x) else x.sign()
+        )
     if moments is None:
         return _unit_rows(features.joined([x])) if scaling == "rows" else x
     if scaling == "columns":
