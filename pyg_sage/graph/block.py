@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, SparseTensor
@@ -156,6 +157,16 @@ class Block:
         ptr = self.graph.ptr[rows.start : rows.stop + 1]
         graph = Graph(ptr - edges.start if edges.start else ptr, self.graph.src[edges], num_src)
         return Block(graph, None if self.weight is None else self.weight[edges], self)
+
+    def into(self, rows: Tensor) -> "Block":
+        """The block whose destinations are these rows."""
+        graph = self.graph
+        degree = graph.ptr.diff()[rows]
+        ptr = F.pad(degree.cumsum(0), (1, 0))
+        edges = (graph.ptr[rows] - ptr[:-1]).repeat_interleave(degree)
+        edges += torch.arange(len(edges), device=edges.device)
+        weight = None if self.weight is None else self.weight[edges]
+        return Block(Graph(ptr, graph.src[edges], graph.num_src), weight)
 
     @property
     def sources_read(self) -> int:

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage.graph import Graph
@@ -41,7 +40,7 @@ class PartialInference:
             if presummed and index == 0:
                 self.layers[0] = _Layer(None, rows)
                 break
-            block = _edges_into(whole, rows)
+            block = whole.into(rows)
             is_read = torch.zeros(whole.graph.num_dst, dtype=torch.bool, device=rows.device)
             is_read[rows] = is_read[block.graph.src] = True
             read = is_read.nonzero()[:, 0]
@@ -90,14 +89,3 @@ class _PresummedPass(Pass):
 
     def _input(self, x: Tensor, rows: slice) -> Tensor:
         return select(self.table, x[rows, 0], Level("node")).to(self.device)
-
-
-def _edges_into(whole: Block, rows: Tensor) -> Block:
-    """The block whose destinations are these rows."""
-    graph = whole.graph
-    degree = graph.ptr.diff()[rows]
-    ptr = F.pad(degree.cumsum(0), (1, 0))
-    edges = (graph.ptr[rows] - ptr[:-1]).repeat_interleave(degree)
-    edges += torch.arange(len(edges), device=edges.device)
-    weight = None if whole.weight is None else whole.weight[edges]
-    return Block(Graph(ptr, graph.src[edges], graph.num_src), weight)
