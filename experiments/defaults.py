@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -26,28 +27,38 @@ GRAPHS: dict[str, tuple[Callable[[int, Path | None], Data], str]] = {
 }
 STOCK = (
     "Stock: PyG's GraphSAGE, 2 layers of width 128 on the whole graph, from features alone. "
-    "Validation chooses whether it gets weight decay, scaled rows and input dropout."
+    "The first run's validation chooses the rows' scaling, the weight decay and the input dropout."
 )
 
 
-def stock(data: Data, metric: Metric, seed: int, norm: int) -> tuple[float, float]:
-    """The validation and test score at the best of 200 epochs.
+class Tuning(NamedTuple):
+    norm: int  #: Rows get length 1 in this norm, unless it is 0.
+    weight_decay: float
+    input_dropout: float
 
-    Unless `norm` is 0, rows get length 1 in that norm, with weight decay and input dropout.
-    """
-    regularised = norm > 0
+
+#: What suits bags of words and few labels can ruin other graphs, so the plain model is among them.
+TUNINGS = [
+    Tuning(0, 0.0, 0.0),
+    *(Tuning(1, 5e-4, dropout) for dropout in (0.5, 0.8)),
+    *(Tuning(2, decay, dropout) for decay in (5e-4, 5e-3) for dropout in (0.5, 0.8)),
+]
+
+
+def stock(data: Data, metric: Metric, seed: int, tuning: Tuning) -> tuple[float, float]:
+    """The validation and test score at the best of 200 epochs."""
     torch.manual_seed(seed)
     model = GraphSAGE(data.x.size(1), 128, 2, int(data.y.max()) + 1, dropout=0.5)
-    optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4 if regularised else 0)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=tuning.weight_decay)
     adj_t = to_torch_csr_tensor(data.edge_index.flip(0), size=data.num_nodes)
     x, (first, second) = data.x.to_dense(), model.convs
-    x = F.normalize(x, norm) if regularised else x
+    x = F.normalize(x, tuning.norm) if tuning.norm else x
     features = x.to_sparse_csr()
 
     def forward() -> Tensor:
         """`model(x, adj_t)`, with the first layer projecting sparse features before its mean."""
         kept = features.clone()
-        F.dropout(kept.values(), 0.5, training=regularised and model.training, inplace=True)
+        F.dropout(kept.values(), tuning.input_dropout, training=model.training, inplace=True)
         h = spmm(adj_t, kept @ first.lin_l.weight.t(), "mean") + first.lin_l.bias
         h = h + kept @ first.lin_r.weight.t()
         return second(model.dropout(h.relu()), adj_t)
@@ -68,10 +79,12 @@ def stock(data: Data, metric: Metric, seed: int, norm: int) -> tuple[float, floa
     return max(scores, key=lambda pair: pair[0])
 
 
-def best_stock(data: Data, metric: Metric, seed: int) -> tuple[float, float]:
-    """What suits bags of words and few labels can ruin other graphs, so each way is tried."""
-    scores = [stock(data, metric, seed, norm) for norm in (1, 2, 0)]
-    return max(scores, key=lambda pair: pair[0])
+def tuned_stock(splits: list[Data], metric: Metric) -> tuple[Tuning, list[tuple[float, float]]]:
+    """The first run's best tuning by validation, and every run's scores with it."""
+    first = {tuning: stock(splits[0], metric, 0, tuning) for tuning in TUNINGS}
+    best = max(first, key=lambda tuning: first[tuning][0])
+    others = [stock(data, metric, seed, best) for seed, data in enumerate(splits[1:], 1)]
+    return best, [first[best], *others]
 
 
 def main(graphs: tuple[str, ...] = tuple(GRAPHS), runs: int = 3, root: Path | None = None) -> None:
@@ -90,11 +103,11 @@ def main(graphs: tuple[str, ...] = tuple(GRAPHS), runs: int = 3, root: Path | No
         quiet = Execution(progress=False)
         ours = train_nodes(splits.__getitem__, runs=runs, metric=metric, execution=quiet)
         seconds = time.perf_counter() - start
-        theirs = [best_stock(data, ours.metrics[0], seed) for seed, data in enumerate(splits)]
+        tuning, theirs = tuned_stock(splits, ours.metrics[0])
         valid, test = ([pair[i] for pair in theirs] for i in (0, 1))
         cells = map(percent, (ours.valid, valid, ours.test, test))
         print(f"| {name} | {metric} | {' | '.join(cells)} | {seconds:.0f} |", flush=True)
-        descriptions.append(f"\nOurs on {name}\n{describe(ours.model)}")
+        descriptions.append(f"\nOurs on {name}\n{describe(ours.model)}\nStock: {tuning}")
     print(*descriptions, sep="\n")
 
 
