@@ -71,6 +71,26 @@ def test_no_label_reaches_its_own_node():
     assert found[LABELS]["test"] > 0.8 and found[SPREAD]["test"] < 0.7
 
 
+def test_boosting_sees_features_two_hops_away():
+    """Each of 300 paths has its label at one end, and what tells it at the other."""
+    y, start = torch.arange(300) % 2, torch.arange(300)
+    x = torch.cat([torch.zeros(600), y + 0.1 * torch.randn(300)])[:, None]
+    edges = torch.stack([torch.cat([start, start + 300]), torch.cat([start + 300, start + 600])])
+    data = Data(x, edges, y=torch.cat([y, torch.full((600,), -1)]), num_classes=2)
+    assert baselines(data)[MEANS]["test"] > 0.8
+
+
+def test_boosting_corrects_a_neighbors_label_by_their_difference():
+    """Both nodes of a pair have much in common, and differ in label as they do in features."""
+    x = (20 * torch.randn(600, 1)).repeat(2, 1) + torch.randn(1200, 1)
+    y = (torch.randn(600).repeat(2) + x[:, 0] - x[:600, 0].repeat(2)).double()
+    first = torch.arange(600)
+    data = Data(x, torch.stack([first, first + 600]), y=y)
+    data.train_idx = torch.cat([first, first[:400] + 600])
+    data.val_idx, data.test_idx = (first[400:] + 600).split(100)
+    assert baselines(data, "r2")[LABELS]["test"] > 0.5
+
+
 @pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
 @pytest.mark.parametrize("density", [0.03, 0.5])
 def test_one_telling_column_among_hundreds_is_found(layout, density):
@@ -90,7 +110,7 @@ def test_a_report_says_that_the_model_loses_and_runs_share_the_work():
 
 
 def test_a_target_that_the_sampled_rows_lack_gets_its_usual_value(monkeypatch):
-    monkeypatch.setattr(nodes, "MAX_ROWS", 60)
+    monkeypatch.setattr(nodes, "_MAX_ROWS", 60)
     data = communities(noise=0.1)
     train = data.train_mask.nonzero()[:, 0]
     data.y = torch.stack([data.y + 0.5, torch.full((300,), torch.nan)], 1)

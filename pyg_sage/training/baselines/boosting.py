@@ -31,7 +31,8 @@ def boosted_scores(
     rounds = int(_WORK / (len(x) * cost_a_row + target.width * _TREE_WORK))
     rounds = max(_MIN_ROUNDS, min(rounds, _ROUNDS, len(x) // 4))
     rows = capped(torch.arange(len(x)), max(_MIN_ROWS, int(_WORK / (rounds * cost_a_row))))
-    asked = torch.cat([columns for columns, _ in parts.values()]).numpy()
+    # A tree reads few columns of every row, so it is much faster on a matrix stored by columns.
+    asked = np.asfortranarray(torch.cat([columns for columns, _ in parts.values()]), np.float64)
     tried = []
     for leaves in (7, 31) if rounds >= _MANY_ROUNDS else (15,):
         options = {

@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,8 +21,9 @@ from pyg_sage.training.tasks.labels import Labels
 SPREAD = "label propagation"
 MEANS, LABELS = "boosting with neighbours' means", "boosting with neighbours' labels"
 
-MAX_ROWS = 50_000  # Of each part. A larger one is sampled.
+_MAX_ROWS = 50_000  # Of each part. A larger one is sampled.
 _MAX_COLUMNS = 48  # A wider `x` is reduced to that many.
+_FEW_COLUMNS = 16  # With up to this many, there is time for more summaries of them.
 _MAX_HOPS = 20
 _PROPAGATION_WORK = 1e10  # Channels gathered over edges, in all.
 _DECAYS = (0.1, 0.5, 0.8, 0.95)  # Of a label's weight with each hop. Validation picks one.
@@ -47,19 +49,37 @@ def _baselines(data: CompressedData, labels: Labels, metric: Metric) -> dict[str
     graph, weight = data.adjacency.cpu(), data.get("edge_weight")
     weight = None if weight is None or (weight < 0).any() else weight.cpu()
     found = {SPREAD: propagated(graph, labels, metric, weight)}
-    columns = [graph.ptr.diff().float()[:, None]]
+    rows, listed = sampled(labels)
+    whole = Block(graph, weight)
+    near, known = whole.into(rows), _known(labels, graph.num_dst)
+    others = _without_loops(near, rows)
+    sums = _sum(known, others)
+    columns = [near.graph.ptr.diff().float()[:, None]]
+    of_labels = [_means(sums, labels), sums[:, -1:]]
     if "x" in data:
         x = reduced(data.x, labels)
-        columns += [x, _mean(x, graph, weight)]
-        found[MEANS] = boosted(torch.cat(columns, 1), labels, metric)
-    columns.append(_neighbors_labels(graph, weight, labels))
-    found[LABELS] = boosted(torch.cat(columns, 1), labels, metric)
+        columns += [x[rows], _mean(x, near)]
+        if x.size(1) <= _FEW_COLUMNS:
+            columns.append(_mean(_mean(x, whole).nan_to_num_(), near))
+            # How a node differs from those whose labels it sees, which trees cannot work out.
+            labelled = torch.zeros(len(x), 1).index_fill_(0, labels.train, 1)
+            of_labels.append(x[rows] - _sum(x * labelled, others) / _sum(labelled, others))
+        found[MEANS] = boosted(torch.cat(columns, 1), listed, metric)
+    found[LABELS] = boosted(torch.cat(columns + of_labels, 1), listed, metric)
     return found
 
 
+def sampled(labels: Labels) -> tuple[Tensor, Labels]:
+    """The rows that a baseline reads, and their labels, numbered as they are listed."""
+    parts = [capped(part, _MAX_ROWS) for part in (labels.train, labels.valid, labels.test)]
+    rows = torch.cat(parts)
+    train, valid, test = torch.arange(len(rows)).split([len(part) for part in parts])
+    return rows, replace(labels, y=labels.y[rows], train=train, valid=valid, test=test)
+
+
 def boosted(columns: Tensor, labels: Labels, metric: Metric) -> dict[str, float]:
-    """The scores of boosted trees on a dense matrix with a row for each entry of `labels.y`."""
-    columns, train = columns.cpu(), capped(labels.train, MAX_ROWS)
+    """The scores of boosted trees on a dense matrix with a row for each of the `sampled` rows."""
+    columns, train = columns.cpu(), labels.train
     parts = {part: (columns[nodes], labels.y[nodes]) for part, nodes in _held_out(labels).items()}
     return boosted_scores(columns[train], labels.y[train], parts, labels.target, metric)
 
@@ -71,17 +91,24 @@ def propagated(
 
     A node gets the mean of the training labels, weighted by Σ_k decay^k (D^-½ A D^-½)^k.
     """
-    graph, parts = graph.cpu(), _held_out(labels)
+    whole, parts = Block(graph.cpu(), weight), _held_out(labels)
     asked, belief = torch.cat(list(parts.values())), _known(labels, graph.num_dst)
     usual = belief.sum(0, keepdim=True) / len(labels.train)
-    degree = _sum(torch.ones(graph.num_dst, 1), graph, weight)
+    degree = _sum(torch.ones(graph.num_dst, 1), whole)
     scale = degree.masked_fill(degree == 0, 1).rsqrt()
     hops = int(_PROPAGATION_WORK / (belief.size(1) * (graph.num_edges + graph.num_dst)))
-    totals = [1e-20 * usual.double() for _ in _DECAYS]  # For a node that no label reaches.
-    for hop in range(max(2, min(hops, _MAX_HOPS))):
-        belief = _sum(belief.mul_(scale), graph, weight).mul_(scale)
-        totals = [t + d**hop * belief[asked] for t, d in zip(totals, _DECAYS, strict=True)]
-        if not belief.any():
+    hops = max(2, min(hops, _MAX_HOPS))
+    # A node that no label reaches gets the usual one.
+    totals = [1e-20 * usual.double().repeat(len(asked), 1) for _ in _DECAYS]
+    for hop in range(hops):
+        if hop < hops - 1:
+            belief = _sum(belief.mul_(scale), whole).mul_(scale)
+            arrived = belief[asked]
+        else:
+            arrived = _sum(belief.mul_(scale), whole.into(asked)).mul_(scale[asked])
+        for total, decay in zip(totals, _DECAYS, strict=True):
+            total += decay**hop * arrived
+        if not graph.num_edges:
             break
     tried = [_means(total, labels) for total in totals]
     if isinstance(labels.target, Numbers):
@@ -98,7 +125,7 @@ def propagated(
 
 def _held_out(labels: Labels) -> dict[str, Tensor]:
     parts = {"valid": labels.valid, "test": labels.test}
-    return {part: capped(nodes, MAX_ROWS) for part, nodes in parts.items() if len(nodes)}
+    return {part: capped(nodes, _MAX_ROWS) for part, nodes in parts.items() if len(nodes)}
 
 
 def _known(labels: Labels, num_nodes: int) -> Tensor:
@@ -114,20 +141,18 @@ def _means(sums: Tensor, labels: Labels) -> Tensor:
     return (sums[:, : labels.target.width] / sums[:, labels.target.width :]).float()
 
 
-def _neighbors_labels(graph: Graph, weight: Tensor | None, labels: Labels) -> Tensor:
-    """The mean of each node's neighbours' training labels, and their number. Loops are left out."""
-    if graph.edge_stats().loops:
-        weight = (graph.src != graph.dst()) * (1.0 if weight is None else weight)
-    sums = _sum(_known(labels, graph.num_dst), graph, weight)
-    return torch.cat([_means(sums, labels), sums[:, -1:]], 1)
+def _without_loops(near: Block, rows: Tensor) -> Block:
+    """The edges into `rows`, with a weight of 0 where a node would see its own label."""
+    weight = (near.graph.src != near.spread(rows)).float()
+    return Block(near.graph, weight if near.weight is None else weight * near.weight)
 
 
-def _sum(x: Tensor, graph: Graph, weight: Tensor | None) -> Tensor:
-    return neighbor_sum(x, Block(graph), weight, None)
+def _sum(x: Tensor, block: Block) -> Tensor:
+    return neighbor_sum(x, block, block.weight)
 
 
-def _mean(x: Tensor, graph: Graph, weight: Tensor | None) -> Tensor:
-    return _sum(x, graph, weight) / _sum(torch.ones(len(x), 1), graph, weight)
+def _mean(x: Tensor, block: Block) -> Tensor:
+    return _sum(x, block) / _sum(torch.ones(len(x), 1), block)
 
 
 def reduced(x: Tensor, labels: Labels | None = None) -> Tensor:

@@ -10,8 +10,7 @@ from torch_geometric.utils import scatter
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import to_dense
 from pyg_sage.nn.aggregate import neighbor_sum
-from pyg_sage.training.baselines.boosting import capped
-from pyg_sage.training.baselines.nodes import MAX_ROWS, MEANS, SPREAD, boosted, propagated, reduced
+from pyg_sage.training.baselines.nodes import MEANS, SPREAD, boosted, propagated, reduced, sampled
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.features import neighbor_mean
 from pyg_sage.training.model.shape import Shape
@@ -40,10 +39,7 @@ def typed_baselines(
     schema = replace(graph.schema(settings, seeds.kind), span=span)
     inputs = TypedInputs(TypedModel(settings, Shape(0, 2, schema=schema)), graph)
 
-    parts = [capped(part, MAX_ROWS) for part in (labels.train, labels.valid, labels.test)]
-    rows = torch.cat(parts)
-    train, valid, test = torch.arange(len(rows)).split([len(part) for part in parts])
-    labels = replace(labels, y=labels.y[rows], train=train, valid=valid, test=test)
+    rows, labels = sampled(labels)
     seeds, places = seeds.take(rows), torch.arange(len(rows))
     if not timed:  # A node with many labels has its neighbours read once.
         nodes, places = seeds.nodes.unique(return_inverse=True)
