@@ -82,7 +82,7 @@ def test_boosting_sees_features_two_hops_away():
 
 def test_boosting_corrects_a_neighbors_label_by_their_difference():
     """Both nodes of a pair have much in common, and differ in label as they do in features."""
-    x = (20 * torch.randn(600, 1)).repeat(2, 1) + torch.randn(1200, 1)
+    x = (1000 * torch.randn(600, 1)).repeat(2, 1) + torch.randn(1200, 1)
     y = (torch.randn(600).repeat(2) + x[:, 0] - x[:600, 0].repeat(2)).double()
     first = torch.arange(600)
     data = Data(x, torch.stack([first, first + 600]), y=y)
