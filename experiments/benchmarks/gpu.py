@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,7 +31,7 @@ from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
-from pyg_sage import NeighborLoader  # noqa: E402
+from pyg_sage import NeighborLoader, SAGENet  # noqa: E402
 from pyg_sage.datasets import synthetic_graph  # noqa: E402
 from pyg_sage.graph import CompressedData  # noqa: E402
 from pyg_sage.kernels.check import Group  # noqa: E402
@@ -44,11 +45,12 @@ from pyg_sage.training.world import World  # noqa: E402
 SETTINGS = Settings(
     fanouts=(15, 10, 5), hidden=256, dropout=0.5, head=False, lr=0.003, batch_size=1024, epochs=1
 )
-EPOCH_SECONDS, INFERENCE_SECONDS, SPEED_UP = 0.5, 0.5, 5
+EPOCH_SECONDS = {"float32": 0.5, "tf32": 0.25, "bf16": 0.25}
+INFERENCE_SECONDS, SPEED_UP = 0.5, 5
 # Named, since the other tests import packages that training does without.
 TESTS = (*sorted(ROOT.glob("tests/gpu/test_*.py")), ROOT / "tests/sampling/test_device.py")
 TEST_SECONDS = 240
-_WARM_UP_STEPS = 10
+_WARM_UP_STEPS, _LATER_EPOCHS = 10, 3
 
 
 @contextmanager
@@ -109,15 +111,25 @@ def products(scale: float) -> CompressedData:
     return graph
 
 
-def ours(graph: CompressedData, device: torch.device, precision: str, runs: int) -> Report:
+def ours(graph: CompressedData, settings: Settings, device: torch.device, runs: int) -> Report:
     """Runs of the trainer, each of one epoch and one exact inference."""
-    settings = replace(SETTINGS, precision=precision)  # type: ignore[arg-type]
-    return train_nodes(graph, settings, runs=runs, execution=Execution(str(device), False))
+    execution = Execution(str(device), progress=False, baselines=False)
+    return train_nodes(graph, settings, runs=runs, execution=execution)
 
 
 def seconds(report: Report, part: str) -> float:
     """The median over all runs but the first, which compiles the kernels."""
     return statistics.median(record.seconds[part] for record in report.records[1:])
+
+
+def later_epoch(graph: CompressedData, settings: Settings, device: torch.device) -> float:
+    """The median time of a run's epochs after the first."""
+    ends, epochs = list[float](), _LATER_EPOCHS + 2  # The last one validates.
+    execution = Execution(
+        str(device), False, baselines=False, on_epoch=lambda _: ends.append(time.perf_counter())
+    )
+    train_nodes(graph, replace(settings, epochs=epochs, eval_every=epochs), execution=execution)
+    return statistics.median(end - start for start, end in pairwise(ends[:-1]))
 
 
 def loader_options(graph: CompressedData) -> dict[str, Any]:
@@ -151,11 +163,11 @@ def host_loader(graph: CompressedData) -> tuple[Any, str]:
     return loader, f"PyG's loader on {extension} with {workers} workers"
 
 
-def baseline_epoch(graph: CompressedData, loader: Any, device: torch.device) -> float:
-    """Seconds for PyG's `GraphSAGE`, trimmed by layer, with our prefetching and fused Adam."""
+def loop_epoch(graph: CompressedData, kind: Any, loader: Any, device: torch.device) -> float:
+    """Seconds for a loop over that kind of model, trimmed, with prefetching and fused Adam."""
     s = SETTINGS
     shape = graph.x.size(1), s.hidden, len(s.fanouts), graph.num_classes
-    model = GraphSAGE(*shape, dropout=s.dropout).to(device)
+    model = kind(*shape, dropout=s.dropout).to(device)
     optimizer = torch.optim.Adam(model.parameters(), s.lr, fused=True)
 
     def train(steps: int) -> float:
@@ -185,7 +197,7 @@ def main() -> None:
     )
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the graph's size")
-    parser.add_argument("--runs", type=int, default=4, help="timed runs for each precision")
+    parser.add_argument("--runs", type=int, default=2, help="timed runs for each precision")
     parser.add_argument("--no-tests", action="store_true", help="go straight to the benchmark")
     args, start = parser.parse_args(), time.perf_counter()
     if args.runs < 1:
@@ -211,32 +223,39 @@ def main() -> None:
     in_use = [group for group in get_args(Group) if runs_triton(device, group)]
     say("Triton kernels in use", ", ".join(in_use) or "none")
 
-    reports = {}
-    for precision in "float32", "tf32", "bf16":
-        report = reports[precision] = ours(graph, device, precision, args.runs + 1)
-        for name, part, limit in (
-            (f"epoch of {report.records[0].steps} steps", "training", EPOCH_SECONDS),
-            ("exact inference", "inference", INFERENCE_SECONDS),
+    reports, epochs = {}, {}
+    for precision, limit in EPOCH_SECONDS.items():
+        settings = replace(SETTINGS, precision=precision)  # type: ignore[arg-type]
+        report = reports[precision] = ours(graph, settings, device, args.runs + 1)
+        epochs[precision] = later_epoch(graph, settings, device)
+        say(f"{precision}: first epoch", f"{seconds(report, 'training'):.3f} s")
+        for name, taken, most in (
+            (f"epoch of {report.records[0].steps} steps", epochs[precision], limit),
+            ("exact inference", seconds(report, "inference"), INFERENCE_SECONDS),
         ):
-            taken = seconds(report, part)
-            say(f"{precision}: {name}", f"{taken:.3f} s", f"at most {limit} s", taken <= limit)
+            say(f"{precision}: {name}", f"{taken:.3f} s", f"at most {most} s", taken <= most)
         say(f"{precision}: validation accuracy", percent(report.valid))
 
-    # The second feed is the trainer's own, so that row compares the models alone.
+    own_loop = loop_epoch(graph, partial(SAGENet, head=False), our_loader(graph, device)[0], device)
+    say("float32: SAGENet in a loop", f"{own_loop:.3f} s")
     for fed, new_loader, least in (
         ("from the host", host_loader, SPEED_UP),
         ("from our loader", partial(our_loader, device=device), 1),
     ):
         loader, name = new_loader(graph)
-        theirs = baseline_epoch(graph, loader, device)
+        theirs = loop_epoch(graph, GraphSAGE, loader, device)
         del loader
-        ratio = theirs / seconds(reports["float32"], "training")
+        ratio = theirs / epochs["float32"]
         say(f"PyG {fed}: epoch", f"{theirs:.3f} s")
         print(f"  (GraphSAGE in float32, fed by {name})")
-        say("float32: speed-up over that", f"{ratio:.1f}×", f"at least {least}×", ratio >= least)
+        say(
+            "float32: the trainer's speed-up", f"{ratio:.1f}×", f"at least {least}×", ratio >= least
+        )
+    # With the same loop and the same loader, this compares the models alone.
+    say("float32: SAGENet's speed-up", f"{theirs / own_loop:.1f}×")
 
     # Noise is three standard deviations: between seeds, or of a share of the validation nodes.
-    scores, cpu = reports["float32"].valid, ours(graph, torch.device("cpu"), "float32", 1).valid[0]
+    scores, cpu = reports["float32"].valid, ours(graph, SETTINGS, torch.device("cpu"), 1).valid[0]
     mean = statistics.mean(scores)
     noise = 3 * max(spread(scores), (mean * (1 - mean) / int(graph.val_mask.sum())) ** 0.5)
     target = f"within {100 * noise:.2f} points of float32"

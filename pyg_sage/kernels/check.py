@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Group = Literal["aggregate", "epilogue", "sampling"]
+Group = Literal["aggregate", "epilogue", "fold", "sampling"]
 
 _KEY = 2**61 + 12345
 _TOLERANCE = 1e-4
@@ -58,6 +58,26 @@ def _epilogue(side: _Side) -> Iterator[tuple[str, Tensor]]:
     yield "backward", torch.cat(gradients[2:])
 
 
+def _fold(side: _Side) -> Iterator[tuple[str, Tensor]]:
+    """The CPU has no such kernels, so torch operations stand in."""
+    shapes = (47, 33), (47,), (47, 47 + 70), (47,), (47,), (47, 33 + 70), (3, 47)
+    q, q_bias, w, w_bias, bias, grad, grad_biases = (side.values(*shape) for shape in shapes)
+    (ptr, src), x = side.graph(5), side.values(5, 131)
+    if side.folder == "cuda":
+        folded = side.kernels("fold").forward(q, q_bias, w, w_bias, bias)
+        gradients = side.kernels("fold").backward(q, q_bias, w, grad, grad_biases)[:3]
+        means = side.kernels("aggregate").gather_beside((ptr, src, None), x, x, True, x.dtype)
+    else:
+        n, to_q, to_bias, scale = w[:, :47], grad[:, :33], grad_biases[1], 1 / ptr.diff().clamp(1)
+        folded = torch.cat([n @ q, w[:, 47:]], 1), torch.stack([w_bias, n @ q_bias, bias])
+        grad_w = torch.cat([to_q @ q.T + to_bias.outer(q_bias), grad[:, 33:]], 1)
+        gradients = n.T @ to_q, n.T @ to_bias, grad_w
+        summed = side.kernels("aggregate").gather_sum((ptr, src, None, scale), x, 131, x.dtype)
+        means = torch.cat([summed, x], 1), scale, ptr.diff().sign()
+    for name, parts in ("fold", folded), ("unfold", gradients), ("the mean", means):
+        yield name, torch.cat([part.flatten() for part in parts])
+
+
 def _sampling(side: _Side) -> Iterator[tuple[str, Tensor]]:
     (ptr, src), seeds, kind = side.graph(300), side.ids(300, 90), ("node", "to", "node")
     yield "uniforms", side.kernels("random").uniforms(_KEY, seeds, 3, 20)
@@ -75,6 +95,7 @@ def _sampling(side: _Side) -> Iterator[tuple[str, Tensor]]:
 _CASES: dict[Group, Callable[[_Side], Iterator[tuple[str, Tensor]]]] = {
     "aggregate": _aggregate,
     "epilogue": _epilogue,
+    "fold": _fold,
     "sampling": _sampling,
 }
 

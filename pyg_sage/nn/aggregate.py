@@ -95,6 +95,23 @@ def neighbor_max(x: Tensor, block: Block, weight: Tensor | None) -> Tensor:
     return scatter_messages(x, weight, block, "amax")
 
 
+def exact_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def edge_factors(block: Block, mean: bool, dtype: torch.dtype) -> tuple[Tensor | None, ...]:
+    """The `weight` and the `scale` with which `neighbor_sum` gives the block's sum or mean."""
+    if block.weight is None:
+        if not mean:
+            return None, None
+        return None, block.graph.ptr.diff().to(exact_dtype(dtype)).clamp_(min=1).reciprocal_()
+    weight = block.weight.to(exact_dtype(dtype))
+    if mean:  # A tiny total has no reciprocal.
+        total = block.row_sums(weight.abs())
+        weight = weight / block.spread(total.masked_fill(total == 0, 1))
+    return weight, None
+
+
 def messages(x: Tensor, weight: Tensor | None, block: Block) -> Tensor:
     """Each edge's weighted message, in the block's order."""
     out = x.index_select(0, block.graph.src)
@@ -123,7 +140,7 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         state = ctx.block, ctx.own, ctx.kernels
-        found = _sum_gradients(grad, ctx.saved_tensors, ctx.needs_input_grad[:4], *state)
+        found = sum_gradients(grad, ctx.saved_tensors, ctx.needs_input_grad[:4], *state)
         return *found, None, None, None, None
 
 
@@ -168,12 +185,12 @@ class _SideBySide(torch.autograd.Function):
                 found += None, None, None
             else:
                 inputs = (x, weight, scale, None), (*needs, False)
-                found += _sum_gradients(grads[k], *inputs, block, False, cpu)[:3]
+                found += sum_gradients(grads[k], *inputs, block, False, cpu)[:3]
                 summed[id(x)] = found[-3]
         return None, None, *found
 
 
-def _sum_gradients(
+def sum_gradients(
     grad: Tensor, saved: Sequence[Any], needs: Sequence[bool], block: Block, own: bool, kernels: Any
 ) -> list[Tensor | None]:
     """The gradients of `_Sum` for `x`, `weight`, `scale` and `beside`."""

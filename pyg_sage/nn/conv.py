@@ -392,7 +392,7 @@ def check_like(weight: Tensor, x: Tensor) -> None:
 def fused_layer(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> FusedLayer | LightLayer:
     """The conv's plan for these inputs."""
     check_block(conv, x_src, x_dst, block)
-    return FusedLayer(conv, x_src, block, x_dst is x_src) if conv.project else LightLayer(conv)
+    return FusedLayer(conv, x_src, block, x_dst) if conv.project else LightLayer(conv)
 
 
 def check_block(conv: Any, x_src: Tensor, x_dst: Tensor, block: Block) -> None:

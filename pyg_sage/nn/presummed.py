@@ -15,8 +15,8 @@ from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import take_rows
 from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.dense import dense
-from pyg_sage.nn._fused.layer import edge_factors, finished
-from pyg_sage.nn.aggregate import neighbor_sum
+from pyg_sage.nn._fused.layer import finished
+from pyg_sage.nn.aggregate import edge_factors, neighbor_sum
 
 _CHUNK_VALUES = 1 << 22
 _ALIGNMENT = 4  # Columns. A GPU's matrix units want rows of whole 16 bytes.

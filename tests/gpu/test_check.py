@@ -19,6 +19,7 @@ pytest.importorskip("triton")
 KERNELS = {
     "aggregate": {"gather_kernel": "out", "scatter_kernel": "out"},
     "epilogue": {"forward_kernel": "out", "backward_kernel": "sums"},
+    "fold": {"fold_kernel": "biases", "unfold_kernel": "grad_w", "gather_kernel": "weight_sum"},
     "sampling": {
         "uniforms_kernel": "out",
         "find_kernel": "out",
@@ -47,7 +48,7 @@ def break_kernel(monkeypatch, name, output=None):
     """Makes it leave zeros in the argument `output` or, without one, fail to compile."""
     from triton.compiler.errors import CompilationError
 
-    from pyg_sage.kernels.cuda import aggregate, epilogue, random, runtime
+    from pyg_sage.kernels.cuda import aggregate, epilogue, fold, random, runtime
 
     def launch(function, grid, *args, **options):
         if function.__name__ == name and output is None:
@@ -56,7 +57,7 @@ def break_kernel(monkeypatch, name, output=None):
         if function.__name__ == name:
             args[function.arg_names.index(output)].zero_()
 
-    for module in aggregate, epilogue, random:
+    for module in aggregate, epilogue, fold, random:
         monkeypatch.setattr(module, "launch", launch)
 
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from pyg_sage import NeighborLoader, SAGENet
+from pyg_sage import NeighborLoader, SAGENet, WeightedSAGEConv
 from pyg_sage.graph.block import carried_blocks
 from pyg_sage.graph.csr import Graph
 from pyg_sage.nn import aggregate, conv
-from pyg_sage.nn._fused import autograd, dense
+from pyg_sage.nn._fused import autograd, dense, gpu, layer
 from pyg_sage.training.engine.precision import precision
 from tests.reference import shaken
 from tests.sampling.graphs import first, random_graph
@@ -89,6 +89,38 @@ def test_a_step_without_triton(options, monkeypatch):
         check_step("cuda", options | {"act": None}, "bf16", 0.08)
 
 
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(
+    ("widths", "out", "weighted", "options"),
+    [
+        ((33,), 70, False, {}),
+        ((31, 70), 47, True, {"bias": False}),
+        ((32, 1), 33, True, {"aggr": "sum", "normalize": False}),
+        ((130,), 140, False, {"aggr": "sum", "act": "tanh"}),
+    ],
+)
+def test_a_layer_in_one_function(device, widths, out, weighted, options, order, monkeypatch):
+    monkeypatch.setattr(layer.FusedLayer, "_general", None)
+    module = shaken(WeightedSAGEConv(widths * 2 if len(widths) == 1 else widths, out, **options))
+    edges = torch.stack([torch.randint(9, (30,)), torch.randint(4, (30,))])
+    inputs, weight = [torch.randn(9, width) for width in widths], torch.randn(30)
+    results, probe = [], torch.randn(9, out)
+    for net in exact(module), module.to(device):
+        like = net.W.weight
+        xs = [x.to(like).requires_grad_() for x in inputs]
+        args = edges.to(like.device), weight.to(like) if weighted else None
+        if like.dtype == torch.float64:
+            net.register_message_forward_hook(lambda *_: None)  # So that PyG's own path runs.
+        y, leaves = net(xs[0] if len(xs) == 1 else tuple(xs), *args), [*xs, *net.parameters()]
+        found = torch.autograd.grad(y, leaves, probe.to(like), create_graph=order == 2)
+        if order == 2:
+            found = torch.autograd.grad(sum(v.square().sum() for v in (*found, y)), leaves)
+        results.append([y, *found])
+    for expected, got in zip(*results, strict=True):
+        size = 1 + expected.abs().max()
+        assert_close(got.to(expected) / size, expected / size)
+
+
 @pytest.mark.parametrize("options", OPTIONS[:4])
 def test_inference_from_either_place(device, options):
     net, data, _, _ = prepare(device, **options)
@@ -105,7 +137,9 @@ def test_inference_from_either_place(device, options):
 @pytest.mark.parametrize("options", OPTIONS[:5])
 def test_the_model_never_waits(device, options, monkeypatch):
     monkeypatch.setattr(conv, "is_eager", lambda: True)  # Counting would switch the kernels off.
-    monkeypatch.setattr(dense, "draw_seed", lambda device: 1)  # It reads a host tensor.
+    if device == "cpu":  # There the seed is read.
+        for module in dense, gpu:
+            monkeypatch.setattr(module, "draw_seed", lambda device: 1)
     for module in aggregate, autograd, dense:
         monkeypatch.setattr(module, "suits_cpu_kernels", lambda x: False)
     net, _, _, apply = prepare(device, dropout=0.5, **options)
@@ -152,7 +186,7 @@ def test_a_step_reads_no_value_and_meets_no_host_tensor(options, triton, monkeyp
     monkeypatch.setattr(autograd, "runs_triton", lambda *_: triton)
     if triton:
         pytest.importorskip("triton")
-        for name in "aggregate", "epilogue":
+        for name in "aggregate", "epilogue", "fold":
             monkeypatch.setattr(f"pyg_sage.kernels.cuda.{name}.launch", lambda *a, **k: None)
     options = dict(options)
     weighted = options.pop("weighted", False)

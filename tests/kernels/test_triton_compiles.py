@@ -23,7 +23,7 @@ from triton.backends.compiler import GPUTarget
 sys.modules["pyg_sage"] = package = ModuleType("pyg_sage")  # Spares importing PyG.
 package.__path__ = [sys.argv[1]]
 from pyg_sage.kernels.cuda import aggregate as sums
-from pyg_sage.kernels.cuda import epilogue
+from pyg_sage.kernels.cuda import epilogue, fold
 from pyg_sage.kernels.cuda import neighbors, random, relabel, search
 
 
@@ -34,7 +34,7 @@ def compile_only(function, grid, *args, **options):
     print(compiled.name, capability)
 
 
-random.launch = sums.launch = epilogue.launch = compile_only
+random.launch = sums.launch = epilogue.launch = fold.launch = compile_only
 ids, key = torch.arange(4), 2**61 + 1
 for capability in 80, 90:
     driver = Mock()
@@ -52,12 +52,17 @@ for capability in 80, 90:
     for width, dtype, full in (256, torch.bfloat16, True), (47, torch.float32, False):
         x, biases = torch.ones(3, width, dtype=dtype), torch.ones(3, width)
         matrix, vector = (x, torch.ones(3)) if full else (None, None)
-        steps = epilogue.Steps(full, full, 0.5, key)
+        steps = epilogue.Steps(full, full, full / 2, key)
         inputs = x, torch.ones(width, width, dtype=dtype), matrix, vector, biases
         epilogue.forward(inputs, steps, True)
         epilogue.backward(x, x, inputs, steps, (False,) * 3)
         edges = ids, ids.int(), vector, vector
         out = sums.gather_sum(edges, x, width, dtype, appended=matrix)
+        x, w = torch.ones(width, 100), torch.ones(width, width + 100)
+        sums.gather_beside(edges[:3], x, x, not full, dtype)
+        folded = fold.forward(x, biases[0], w, biases[0], biases[0] if full else None)
+        fold.backward(x, biases[0], w, *folded)
+        x = torch.ones(3, width)
         sums.scatter_sum(edges, out, x.shape, full)
 """
 
@@ -67,4 +72,4 @@ def test_kernels_compile_for_sm_80_and_sm_90(tmp_path):
     command = [sys.executable, "-c", COMPILE, str(Path(pyg_sage.__file__).parent)]
     result = subprocess.run(command, env=env, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 38
+    assert len(result.stdout.splitlines()) == 50

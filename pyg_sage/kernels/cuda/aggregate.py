@@ -40,23 +40,34 @@ def gather_kernel(
     x: tl.tensor,
     appended: tl.tensor,
     out: tl.tensor,
+    found_scale: tl.tensor,
+    weight_sum: tl.tensor,
     WIDTH: tl.constexpr,
     EXTRA: tl.constexpr,
+    MEAN: tl.constexpr,
     EDGES: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
     i = tl.program_id(0).to(tl.int64)
     c = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
     start, stop = tl.load(ptr + i), tl.load(ptr + i + 1)
-    total = tl.zeros((EDGES, LANES), tl.float32)
+    count = tl.maximum(stop - start, 1).to(tl.float32) if MEAN else 1.0
+    total, weights = tl.zeros((EDGES, LANES), tl.float32), tl.zeros((EDGES, 1), tl.float32)
     while start < stop:
         j, factor, real = _edges(src, weight, start, stop, EDGES)
         sent = tl.load(x + j * WIDTH + c, mask=real & (c < WIDTH), other=0.0)
         total += factor * sent.to(tl.float32)
+        if weight_sum is not None:
+            weights += tl.where(real, factor, 0.0)
         start += EDGES
     row = tl.sum(total, axis=0, keep_dims=True)
     if scale is not None:
         row *= tl.load(scale + i).to(tl.float32)
+    if weight_sum is not None:
+        row *= 1.0 / count
+        if tl.program_id(1) == 0:
+            tl.store(found_scale + i, 1.0 / count)
+            tl.store(weight_sum + i, tl.sum(weights) / count)
     mine = out + i * (WIDTH + EXTRA) + c
     tl.store(mine, row, mask=c < WIDTH)
     if appended is not None:
@@ -77,10 +88,30 @@ def gather_sum(
     out = x.new_empty((rows, width + extra), dtype=dtype)
     read = x if width == x.size(1) else x[:, :width]
     tensors = map(contiguous, (*edges, read, appended))
-    launch(gather_kernel, _grid(rows, max(width, extra)), *tensors, out, width, extra, **_TILING)
+    grid = _grid(rows, max(width, extra))
+    launch(gather_kernel, grid, *tensors, out, None, None, width, extra, False, **_TILING)
     if added is not None:
         out[: len(added)] += added[:, width:]
     return out
+
+
+def gather_beside(
+    edges: tuple[Tensor, Tensor, Tensor | None],
+    x: Tensor,
+    appended: Tensor,
+    mean: bool,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`gather_sum` that finds its own scale, which for a `mean` is 1 / the row's number of edges.
+
+    Also returns that scale, and each row's scaled sum of weights.
+    """
+    rows, widths = edges[0].size(0) - 1, (x.size(1), appended.size(1))
+    scale = x.new_empty(rows, dtype=torch.float32)
+    found = x.new_empty((rows, sum(widths)), dtype=dtype), scale, torch.empty_like(scale)
+    tensors = map(contiguous, (*edges, None, x, appended))
+    launch(gather_kernel, _grid(rows, max(widths)), *tensors, *found, *widths, mean, **_TILING)
+    return found
 
 
 @triton.jit

@@ -20,7 +20,7 @@ _MAX_PROGRAMS = 1024  # In backward. Each leaves its own column sums, so no atom
 
 @triton.jit
 def _kept(seed: tl.tensor, threshold: tl.tensor, i: tl.tensor, c: tl.tensor) -> tl.tensor:
-    key = mix64(seed.to(tl.uint64) + i.to(tl.uint64) * 0x9E3779B97F4A7C15).to(tl.uint32)
+    key = mix64(tl.load(seed).to(tl.uint64) + i.to(tl.uint64) * 0x9E3779B97F4A7C15).to(tl.uint32)
     h = key + c.to(tl.uint32) * 0x9E3779B9
     h = (h ^ (h >> 16)) * 0x21F0AAAD
     h = (h ^ (h >> 15)) * 0x735A2D97
@@ -64,7 +64,7 @@ def _squares(value: tl.tensor) -> tl.tensor:
     return tl.where(squares == 0, 1.0, squares)
 
 
-@triton.jit(do_not_specialize=["rows", "seed", "threshold"])
+@triton.jit(do_not_specialize=["rows", "threshold"])
 def forward_kernel(
     out: tl.tensor,
     z: tl.tensor,
@@ -72,7 +72,7 @@ def forward_kernel(
     weight_sum: tl.tensor,
     biases: tl.tensor,
     rows: tl.int64,
-    seed: tl.int64,
+    seed: tl.tensor,
     threshold: tl.int64,
     gain: tl.float32,
     WIDTH: tl.constexpr,
@@ -86,7 +86,8 @@ def forward_kernel(
     _, value = _activate(z, add, weight_sum, biases, i, c, rows, WIDTH, RELU)
     if NORMALIZE:
         value *= 1.0 / tl.sqrt_rn(_squares(value))
-    value *= tl.where(_kept(seed, threshold, i, c), gain, 0.0)
+    if seed is not None:
+        value *= tl.where(_kept(seed, threshold, i, c), gain, 0.0)
     tl.store(out + i * WIDTH + c, value, mask=(i < rows) & (c < WIDTH))
 
 
@@ -109,7 +110,7 @@ def _finish(z: Tensor, *inputs: Any) -> Tensor:
     return out
 
 
-@triton.jit(do_not_specialize=["rows", "seed", "threshold"])
+@triton.jit(do_not_specialize=["rows", "threshold"])
 def backward_kernel(
     grad: tl.tensor,
     grad_z: tl.tensor,
@@ -119,7 +120,7 @@ def backward_kernel(
     weight_sum: tl.tensor,
     biases: tl.tensor,
     rows: tl.int64,
-    seed: tl.int64,
+    seed: tl.tensor,
     threshold: tl.int64,
     gain: tl.float32,
     WIDTH: tl.constexpr,
@@ -139,7 +140,8 @@ def backward_kernel(
         inside = (i < rows) & (c < WIDTH)
         pre, value = _activate(z, add, weight_sum, biases, i, c, rows, WIDTH, RELU)
         flow = _load(grad + i * WIDTH + c, inside)
-        flow *= tl.where(_kept(seed, threshold, i, c), gain, 0.0)
+        if seed is not None:
+            flow *= tl.where(_kept(seed, threshold, i, c), gain, 0.0)
         if NORMALIZE:
             squares = _squares(value)
             radial = tl.sum(value * flow, axis=1, keep_dims=True) / squares
@@ -177,8 +179,9 @@ def _arguments(
     z: Tensor, add: Tensor | None, weight_sum: Tensor | None, biases: Tensor, steps: Steps
 ) -> tuple[object, ...]:
     relu, normalize, threshold, gain, seed = steps.flags()
+    key = torch.as_tensor(seed, device=z.device) if steps.dropout else None
     tensors = map(contiguous, (z, add, weight_sum, biases))
-    return *tensors, z.size(0), seed, threshold, gain, z.size(1), relu, normalize
+    return *tensors, z.size(0), key, threshold, gain, z.size(1), relu, normalize
 
 
 def _tiling(z: Tensor) -> tuple[int, dict[str, int]]:

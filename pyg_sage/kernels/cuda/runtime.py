@@ -31,7 +31,7 @@ def launch(
     assert isinstance(args[0], Tensor)
     if all(grid):
         with torch.cuda.device_of(args[0]):
-            function[grid](*args, **options)
+            function[grid](*args, enable_fp_fusion=True, **options)
 
 
 def contiguous(tensor: Tensor | None) -> Tensor | None:

@@ -25,13 +25,20 @@ def widened(x: Any) -> Any:
     return x.float() if x is not None and x.dtype.itemsize == 2 else x
 
 
+def gpu_kernels(x: Tensor, name: Group) -> Any:
+    """The Triton kernels of that name, or None where they cannot take `x`."""
+    if x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device, name):
+        return _load(f"pyg_sage.kernels.cuda.{name}")
+    return None
+
+
 def kernels_for(x: Tensor, name: Group) -> ModuleType | None:
     """The CPU's or the GPU's kernels of that name; None leaves `x` to torch operations.
 
     Under autocast the CPU's take 16-bit inputs too, once they are `widened`.
     """
-    if x.dtype in (torch.float32, torch.bfloat16, torch.float16) and runs_triton(x.device, name):
-        return _load(f"pyg_sage.kernels.cuda.{name}")
+    if kernels := gpu_kernels(x, name):
+        return kernels
     on_cpu = suits_cpu_kernels(x) or (x.is_cpu and torch.is_autocast_enabled("cpu"))
     return _load(f"pyg_sage.kernels.cpu.{name}") if on_cpu else None
 

@@ -54,7 +54,7 @@ def dense(
     """`dropout(normalize(relu(a @ weight.T + w_bias + add + weight_sum ⊗ q_bias) + bias), p)`."""
     biases = [torch.zeros_like(w_bias) if b is None else b for b in (w_bias, q_bias, bias)]
     inputs, kernels = (a, weight, add, weight_sum, torch.stack(biases)), kernels_for(a, "epilogue")
-    if kernels is None or (kernels is not cpu and _defeats_triton(weight)):
+    if kernels is None or (kernels is not cpu and weight.size(0) > _MAX_TRITON_WIDTH):
         return F.dropout(_definition(inputs, Steps(relu, normalize)), p)
     steps = Steps(relu, normalize, p, draw_seed(a.device) if p else 0)
     if kernels is cpu and torch.is_autocast_enabled("cpu"):
@@ -92,20 +92,10 @@ def dropout(x: Tensor, p: float) -> Tensor:
     return F.dropout(x, p)
 
 
-def draw_seed(device: torch.device) -> int:
-    """A GPU's generator advances on the host. The CPU's is then left to loaders' threads."""
-    if device.type != "cuda":
-        return int(torch.randint(2**62, (), device="cpu"))
-    generator = torch.cuda.default_generators[device.index]
-    offset = generator.get_offset()
-    generator.set_offset(offset + 4)  # Offsets are multiples of 4.
-    return hash((generator.initial_seed(), offset)) % 2**62
-
-
-def _defeats_triton(weight: Tensor) -> bool:
-    """Rows may be too wide, and a CUDA graph would replay one dropout seed for ever."""
-    capturing = weight.is_cuda and torch.cuda.is_current_stream_capturing()
-    return capturing or weight.size(0) > _MAX_TRITON_WIDTH
+def draw_seed(device: torch.device) -> Any:
+    """A GPU's seed stays there as a tensor, so that each replay of a CUDA graph draws another."""
+    seed = torch.randint(2**62, (), device=device)
+    return int(seed) if seed.is_cpu else seed
 
 
 def _definition(inputs: Sequence[Any], steps: Steps) -> Tensor:

@@ -16,9 +16,18 @@ from pyg_sage.kernels.cpu import epilogue
 from pyg_sage.kernels.cpu.matmul import SHORT_RUN, without_autocast
 from pyg_sage.nn._fused.autograd import kernels_for
 from pyg_sage.nn._fused.dense import dense, dropout, linear
+from pyg_sage.nn._fused.gpu import gpu_layer, suits_gpu_layer
 from pyg_sage.nn._fused.product import Product
 from pyg_sage.nn._fused.small import small_layer
-from pyg_sage.nn.aggregate import NeighborSum, messages, neighbor_max, neighbor_sum, side_by_side
+from pyg_sage.nn.aggregate import (
+    NeighborSum,
+    edge_factors,
+    exact_dtype,
+    messages,
+    neighbor_max,
+    neighbor_sum,
+    side_by_side,
+)
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
 _MAX_SMALL_VALUES = 1 << 19  # A block with fewer would not be spread over threads anyway.
@@ -47,8 +56,8 @@ class FusedLayer:
     likewise, and meets the aggregated edge features.
     """
 
-    def __init__(self, conv: Any, x_src: Tensor, block: Block, at_once: bool = False) -> None:
-        """With `at_once`, `receive` will get this very block, and `x_src` as its destinations."""
+    def __init__(self, conv: Any, x_src: Tensor, block: Block, x_dst: Tensor | None = None) -> None:
+        """With `x_dst`, `receive` will get this very block, and those destinations."""
         self.conv = conv
         graph, width, out = block.graph, x_src.shape[1], conv.out_channels
         self.is_linear = conv.reduce in ("mean", "sum") and conv.q_act is None
@@ -59,8 +68,10 @@ class FusedLayer:
         projected = out * (graph.num_src * width + _GATHER_COST * edges)
         # At equal work, projecting first holds less memory for an input that needs its gradient.
         self.aggregates_first = self.folded and raw + x_src.requires_grad <= projected
-        self.is_small = at_once and self.aggregates_first and is_small(conv, x_src, block)
-        if self.is_small:
+        at_once = self.aggregates_first and x_dst is not None
+        self.is_small = at_once and x_dst is x_src and is_small(conv, x_src, block)
+        self.on_gpu = at_once and not self.is_small and suits_gpu_layer(conv, x_src, block)
+        if self.is_small or self.on_gpu:
             return
         q, w = conv.Q, conv.W
         self.send_weight, self.send_bias = q.weight, q.bias
@@ -107,6 +118,8 @@ class FusedLayer:
             return finished(
                 self.conv, p, small_layer, [(self.conv, sent, block)], sent, (None, None)
             )
+        if self.on_gpu:
+            return finished(self.conv, p, gpu_layer, self.conv, sent, x_dst, block)
         return finished(self.conv, p, self._general, sent, x_dst, block)
 
     def _general(self, sent: Tensor, x_dst: Tensor, block: Block, *last_steps: Any) -> Tensor:
@@ -132,7 +145,7 @@ class FusedLayer:
             product.multiply(NeighborSum(sent, block, weight, scale), self.send_weight)
             # Q's bias came along every edge, so it enters as often as the weights add up to.
             if weight is None:
-                degree = block.graph.ptr.diff().to(_exact(sent.dtype))
+                degree = block.graph.ptr.diff().to(exact_dtype(sent.dtype))
                 product.weight_sums.append(degree if scale is None else degree.sign_())
             else:
                 product.weight_sums.append(block.row_sums(weight))
@@ -184,23 +197,6 @@ def _by_edge(block: Block) -> Block:
     graph = block.graph
     edges = torch.arange(graph.num_edges, dtype=torch.int32, device=graph.src.device)
     return Block(Graph(graph.ptr, edges, graph.num_edges), block.weight, block.whole)
-
-
-def _exact(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype == torch.float64 else torch.float32
-
-
-def edge_factors(block: Block, mean: bool, dtype: torch.dtype) -> tuple[Tensor | None, ...]:
-    """The `weight` and the `scale` with which `neighbor_sum` gives the block's sum or mean."""
-    if block.weight is None:
-        if not mean:
-            return None, None
-        return None, block.graph.ptr.diff().to(_exact(dtype)).clamp_(min=1).reciprocal_()
-    weight = block.weight.to(_exact(dtype))
-    if mean:  # A tiny total has no reciprocal.
-        total = block.row_sums(weight.abs())
-        weight = weight / block.spread(total.masked_fill(total == 0, 1))
-    return weight, None
 
 
 def pads(aggregation: torch.nn.Module) -> bool:

@@ -9,8 +9,7 @@ from torch import Tensor
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import take_rows, to_dense
 from pyg_sage.nn._fused.dense import dropout
-from pyg_sage.nn._fused.layer import edge_factors
-from pyg_sage.nn.aggregate import neighbor_sum
+from pyg_sage.nn.aggregate import edge_factors, neighbor_sum
 
 
 class AddRoot(torch.nn.Module):

@@ -31,7 +31,8 @@ class RowOptimizer:
         }
         #: The log of the product of all decays so far, and its value at each row's last update.
         self.clock = 0.0
-        self.updated = torch.zeros(len(table), dtype=torch.float64)
+        home = table.device if table.is_cuda else "cpu"  # Not every device has float64.
+        self.updated = torch.zeros(len(table), dtype=torch.float64, device=home)
 
     def read(self, ids: Tensor | None) -> Tensor:
         """Those rows, or all for None, as a tensor that collects their gradient."""
@@ -74,7 +75,7 @@ class RowOptimizer:
         """Brings the average of those rows, or of all, up to date."""
         if self.average is self.table:
             return
-        rows = slice(None) if ids is None else ids.cpu()
+        rows = slice(None) if ids is None else ids.to(self.updated.device)
         moved = (1 - (self.clock - self.updated[rows]).exp())[:, None].to(self.table)
         self.updated[rows] = self.clock
         if ids is None:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from pyg_sage.graph import CompressedData, sparse, transforms
 from pyg_sage.graph.diffusion import diffused
-from pyg_sage.nn._fused.dense import draw_seed
 from pyg_sage.training.model import features, scaling
 from pyg_sage.training.model.graphs import fingerprint
 from pyg_sage.training.model.shape import Shape
@@ -171,7 +170,12 @@ class Preprocessor(torch.nn.Module):
 
 def _chance(device: torch.device) -> float:
     """A uniform number. While a GPU takes a step, the CPU's generator belongs to the loader."""
-    return draw_seed(device) / 2**62 if device.type == "cuda" else float(torch.rand(()))
+    if device.type != "cuda":
+        return float(torch.rand(()))
+    generator = torch.cuda.default_generators[device.index]  # It advances on the host.
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)  # Offsets are multiples of 4.
+    return hash((generator.initial_seed(), offset)) % 2**62 / 2**62
 
 
 def _blank(x: Tensor, rows: Tensor, start: int, stop: int) -> None:

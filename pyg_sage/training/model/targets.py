@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -154,14 +154,14 @@ class Numbers(Target):
         if kind == "squared" and any(self.tail):
             # The squared error of an asinh is not least at the mean. This is: its gradient is
             # twice the error of the score itself, as in Poisson regression.
-            heavy = out.new_tensor(self.tail) > 0
+            heavy = _constants(self.tail, out.device) > 0
             a, b = out * heavy, wanted * heavy
             loss = torch.where(heavy, 2 * (a.cosh() - b.cosh() - b.sinh() * (a - b)), loss)
         return (loss * known).mean()
 
     def predict(self, out: Tensor) -> Tensor:
         out = out.double()
-        center, scale, tail = out.new_tensor([self.center, self.scale, self.tail])
+        center, scale, tail = self._columns(out.device)
         # An exponential would turn an unusual input into an absurd number.
         scores = torch.where(tail > 0, out.clamp(-tail, tail).sinh(), out)
         return (scores * scale + center).squeeze(1)
@@ -169,9 +169,12 @@ class Numbers(Target):
     def scored(self, out: Tensor) -> Tensor:
         return self.predict(out)
 
+    def _columns(self, device: torch.device) -> list[Tensor]:
+        return [_constants(values, device) for values in (self.center, self.scale, self.tail)]
+
     def encode(self, y: Tensor) -> Tensor:
         y = y.double().reshape(len(y), self.width)
-        center, scale, tail = y.new_tensor([self.center, self.scale, self.tail])
+        center, scale, tail = self._columns(y.device)
         scores = (y - center) / scale
         return torch.where(tail > 0, scores.asinh(), scores).float()
 
@@ -191,6 +194,13 @@ class Numbers(Target):
         if any(self.tail):  # A few labels would decide a squared error.
             return "mae", "rmse", "r2"
         return ("rmse", "mae", "r2") if self.width == 1 else ("r2", "rmse", "mae")
+
+
+@lru_cache(64)
+def _constants(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copying them to a GPU at each step would make the host wait."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=torch.float64, device=device)
 
 
 def _spread(values: Tensor) -> tuple[float, float, float]:

@@ -52,7 +52,7 @@ class NodeTask(Task):
         self.num_items, self.batch_size = len(labels.train), settings.batch_size
         if settings.label_inputs:
             self.batch_size = min(self.batch_size, math.ceil(self.num_items / _LABEL_INPUT_STEPS))
-        self.criterion = labels.target.criterion(settings, labels.y[labels.train])
+        self.criterion = labels.target.criterion(settings, labels.y[labels.train].to(world.device))
         if settings.state_dropout and not (settings.positions or settings.label_inputs):
             self.notes.append("state_dropout has no effect without positions or label_inputs.")
         self.pseudo_labels = None
@@ -107,7 +107,8 @@ class NodeTask(Task):
                 seeds = torch.cat([seeds, self.pseudo_labels.draw()])
             batch = self.sample(seeds, weight)
             batch.num_labelled, device = len(items), batch.n_id.device
-            batch.y, batch.seeds = self.labels.y[seeds[: len(items)]].to(device), seeds.to(device)
+            batch.y = self.labels.y[seeds[: len(items)]].to(device, non_blocking=True)
+            batch.seeds = seeds.to(device, non_blocking=True)
             yield batch
 
     def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
