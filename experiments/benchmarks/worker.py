@@ -12,6 +12,7 @@ import sys
 import time
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -38,6 +39,10 @@ class Service:
     def outputs(self, case: Case) -> list[list[float]]:
         """What the case's first call returns. The graph in memory stays there."""
         return getattr(type(self.side)(self.side.root), case.work)(case)().tolist()
+
+    def race(self, side: str, race: Any) -> Any:
+        """One training run of time_to_score.py."""
+        return import_module(f"experiments.benchmarks.sides.{side}_race").run(race)
 
     def prepare(self, case: Case) -> None:
         """Sets the case up, and measures peak memory from then on."""

@@ -3,6 +3,8 @@
 Nodes have log-normal degrees and belong to hidden communities, which hold most of their edges. A
 node's features are its community's centre under heavy noise, and its class is usually its
 community's, so a model that averages over neighbours does far better than one that does not.
+In "products" only a few nodes' features tell their community, so that many nodes have no such
+neighbour: there the depth and the fan-outs matter.
 """
 
 from dataclasses import dataclass
@@ -30,10 +32,21 @@ class Shape:
     inside: float = 0.7  #: Fraction of edges drawn within a community.
     signal: float = 0.15  #: Standard deviation of the centres; the noise has 1.
     weighted: bool = False
+    telling: float = 1.0  #: Fraction of nodes whose features hold their centre, and not only noise.
 
 
 SHAPES = {
-    "products": Shape(2_449_029, 61_859_140, 100, 39_323, 2_213_091, classes=47, spread=1.186),
+    "products": Shape(
+        2_449_029,
+        61_859_140,
+        100,
+        39_323,
+        2_213_091,
+        classes=47,
+        spread=1.186,
+        signal=4.0,
+        telling=0.03,
+    ),
     "arxiv": Shape(169_343, 1_166_243, 128, 29_799, 48_603, classes=40),
     "collab": Shape(
         235_868, 1_285_465, 128, 60_084, 46_329, community=50, inside=0.9, signal=0.5, weighted=True
@@ -135,8 +148,8 @@ def _features(
 ) -> NDArray[np.float32]:
     centres = rng.standard_normal((community.max() + 1, shape.features), np.float32) * shape.signal
     x = np.empty((len(community), shape.features), np.float32)
-    rows = _CHUNK // shape.features
+    rows, tells = _CHUNK // shape.features, rng.spawn(1)[0].random((len(x), 1)) < shape.telling
     for lo in range(0, len(x), rows):
         rng.standard_normal(dtype=np.float32, out=x[lo : lo + rows])
-        x[lo : lo + rows] += centres[community[lo : lo + rows]]
+        x[lo : lo + rows] += centres[community[lo : lo + rows]] * tells[lo : lo + rows]
     return x

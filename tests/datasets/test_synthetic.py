@@ -1,15 +1,16 @@
+import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import roc_auc_score
-from torch_geometric.utils import coalesce, degree, is_undirected, scatter
+from torch_geometric.utils import coalesce, degree, is_undirected, spmm, to_torch_csr_tensor
 
 from pyg_sage.datasets import split_edges, synthetic_graph
 
 
 def neighbour_mean(data):
-    src, dst = data.edge_index
-    return scatter(data.x[src], dst, dim_size=data.num_nodes, reduce="mean")
+    return spmm(to_torch_csr_tensor(data.edge_index, size=data.num_nodes), data.x, "mean")
 
 
 @pytest.mark.parametrize(
@@ -40,8 +41,27 @@ def test_seeded_down_to_the_smallest(name):
     assert all(value.any() for _, value in first)
 
 
+def ridge_accuracy(data, x):
+    model = RidgeClassifier().fit(x[data.train_mask], data.y[data.train_mask])
+    return model.score(x[~data.train_mask], data.y[~data.train_mask])
+
+
+def test_products_takes_two_hops_and_many_neighbours():
+    data = synthetic_graph("products", 0.01)
+
+    def by_hops(edges):
+        n, ones = data.num_nodes, np.ones(edges.size(1), np.float32)
+        matrix = scipy.sparse.csr_array((ones, edges.flip(0).numpy()), shape=(n, n))
+        matrix = matrix / matrix.sum(1).clip(min=1)[:, None]
+        one = matrix @ data.x.numpy()
+        return ridge_accuracy(data, one), ridge_accuracy(data, matrix @ one)
+
+    (one, two), (_, two_of_few) = by_hops(data.edge_index), by_hops(data.edge_index[:, ::8])
+    assert two > one + 0.2 and two > two_of_few + 0.2
+
+
 @pytest.mark.parametrize(
-    ("name", "scale", "classes"), [("products", 0.004, 47), ("arxiv", 0.03, 40)]
+    ("name", "scale", "classes"), [("products", 0.02, 47), ("arxiv", 0.03, 40)]
 )
 def test_neighbours_help_to_classify(name, scale, classes):
     data = synthetic_graph(name, scale)
@@ -55,7 +75,7 @@ def test_neighbours_help_to_classify(name, scale, classes):
         .score(x[data.val_mask], data.y[data.val_mask])
         for x in (data.x, neighbour_mean(data))
     )
-    assert alone > 2 / classes and together > alone + 0.2
+    assert alone > 1 / classes and together > alone + 0.2
 
 
 @pytest.mark.parametrize(("name", "scale"), [("collab", 0.01), ("citation2", 0.001)])

@@ -147,7 +147,7 @@ def test_the_reported_scores_are_those_of_the_served_model(form, tmp_path):
         assert report.test[0] == pytest.approx(float(right[test].mean()))
 
 
-def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
+def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, capsys):
     def interrupt(now):
         if now.epoch == 2:
             raise KeyboardInterrupt
@@ -157,4 +157,5 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
         train_nodes(graph(), BASE, execution=replace(saving, on_epoch=interrupt))
     resumed = train_nodes(graph(), BASE, execution=replace(saving, resume=True))
     unbroken = train_nodes(graph(), BASE, execution=replace(saving, checkpoint=None))
+    assert "after epoch 1" in capsys.readouterr().err
     assert resumed.test == unbroken.test and resumed.best.history == unbroken.best.history

@@ -16,7 +16,8 @@ from pyg_sage.files import PathLike, data_root
 from pyg_sage.graph import CompressedData
 from pyg_sage.graph.store import open_store, write_store
 
-_REVISION = 1  # Part of each store's name. Raise it when conversion or generation changes.
+# Part of each store's name. Raise them when conversion or generation changes.
+_REVISION, _SYNTHETIC_REVISION = 1, 2
 _FIELDS = ("pos", "neg", "neg_dst")
 
 
@@ -89,7 +90,7 @@ def _open(
     if not DATASETS[name].features and (synthetic or half):
         raise ValueError(f"{name} has neither a synthetic stand-in nor features to keep in 16 bits")
     variant = f"-synthetic-{float(scale)}" * synthetic + "-half" * half
-    store = root / "stores" / f"{name}{variant}-r{_REVISION}"
+    store = root / "stores" / f"{name}{variant}-r{_SYNTHETIC_REVISION if synthetic else _REVISION}"
     dataset = DATASETS[name]
     folder = dataset.folder(root)
 
