@@ -79,10 +79,9 @@ def _from_file(path: Path) -> list[Any]:
 
 def graph_folder(root: Path, source: Path | float) -> Path:
     """Where every environment can read a file's graph, or the products-shaped one of a scale."""
-    is_file = isinstance(source, Path)
-    name = "-".join(source.resolve().parts[-2:]) if is_file else f"products-{source:g}"
-    if not (folder := root / "races" / name).exists():
-        values = _from_file(source) if is_file else _synthetic(source)
+    parts = source.resolve().parts[-2:] if isinstance(source, Path) else ("products", f"{source:g}")
+    if not (folder := root / "races" / "-".join(parts)).exists():
+        values = _from_file(source) if isinstance(source, Path) else _synthetic(source)
         with atomic_path(folder) as new:
             new.mkdir()
             for key, value in zip(ARRAYS, values, strict=True):
