@@ -7,9 +7,10 @@ from functools import partial
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_sage import NeighborLoader, SAGENet, WeightedSAGEConv
-from pyg_sage.graph.block import carried_blocks
+from pyg_sage.graph.block import Block, carried_blocks
 from pyg_sage.graph.csr import Graph
 from pyg_sage.nn import aggregate, conv
 from pyg_sage.nn._fused import autograd, dense, gpu, layer
@@ -145,6 +146,27 @@ def test_the_model_never_waits(device, options, monkeypatch):
     net, _, _, apply = prepare(device, dropout=0.5, **options)
     apply(net).sum().backward()
     assert count_waits(lambda: apply(net).sum().backward(), device) == 0
+
+
+def test_a_layer_takes_twelve_launches(device, monkeypatch):
+    launched = []
+
+    class Operations(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if not (func.is_view or any(word in func.__name__ for word in ("empty", "scalar"))):
+                launched.append(func.__name__)
+            return func(*args, **(kwargs or {}))
+
+    module = WeightedSAGEConv(5, 8).to(device)
+    block = Block.of(torch.randint(9, (2, 30), device=device), None, 9, 9)
+    x, grad = torch.randn(9, 5, device=device).requires_grad_(), torch.ones(9, 8, device=device)
+    fused = conv.fused_layer(module, x, x, block)
+    for name in "aggregate", "epilogue", "fold":
+        launch = f"pyg_sage.kernels.cuda.{name}.launch"
+        monkeypatch.setattr(launch, lambda kernel, *_, **__: launched.append(kernel.__name__))
+    with Operations():
+        torch.autograd.grad(fused.receive(x, x, block, 0.5), [x, *module.parameters()], grad)
+    assert len(launched) == 12, launched
 
 
 @pytest.mark.gpu
