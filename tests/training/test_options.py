@@ -128,7 +128,9 @@ def test_every_setting_is_tried():
 
 
 @pytest.mark.parametrize(("task", "name"), [(t, name) for t in CHANGES for name in CHANGES[t]])
-def test_each_setting_changes_the_run(task, name):
+def test_each_setting_changes_the_run(task, name, monkeypatch):
+    for module in "kernels.cpu.matmul", "training.engine.precision":  # torch emulates bf16.
+        monkeypatch.setattr(f"pyg_sage.{module}.has_bf16", lambda: True)
     base = BASES[task]
     assert course(task, base) == course.__wrapped__(task, base)
     assert course(task, replace(base, **{name: CHANGES[task][name]})) != course(task, base)
