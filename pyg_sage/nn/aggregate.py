@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import take_rows
 from pyg_sage.kernels.cpu import aggregate as cpu
+from pyg_sage.kernels.cpu.epilogue import Sums
 from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.autograd import (
     differentiable_gradients,
@@ -41,7 +42,8 @@ def neighbor_sum(
             dtype = x.dtype
         elif beside is not None and torch.is_autocast_enabled(x.device.type):
             dtype = torch.get_autocast_dtype(x.device.type)  # A matrix product comes next.
-        return _Sum.apply(x, weight, scale, None if own else beside, block, own, dtype, kernels)
+        beside = None if own else beside
+        return _Sum.apply(x, weight, scale, beside, block, own, dtype, kernels, True)
     if x.is_cpu and x.dtype.itemsize < 4:  # Sums of many 16-bit terms lose their small ones.
         x, weight = x.float(), None if weight is None else weight.float()
     if weight is not None:
@@ -65,6 +67,13 @@ class NeighborSum(NamedTuple):
     block: Block
     weight: Tensor | None
     scale: Tensor | None
+
+
+def unfilled_sum(part: NeighborSum, beside: Tensor) -> tuple[Tensor, Sums]:
+    """A `neighbor_sum` for the CPU's kernels with its gradient alone, and what is to fill it."""
+    (x, block, weight, scale), own = part, beside is part.x
+    out = _Sum.apply(x, weight, scale, None if own else beside, block, own, x.dtype, cpu, False)
+    return out, ((block.graph.ptr, block.graph.src, weight, scale), x, beside)
 
 
 def side_by_side(parts: Sequence[Any], rows: int) -> Tensor:
@@ -131,17 +140,19 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        x, weight, scale, beside, block, own, dtype, kernels = arguments
+        x, weight, scale, beside, block, own, dtype, kernels, fills = arguments
         ctx.block, ctx.own, ctx.kernels = block, own, kernels
         ctx.save_for_backward(x, weight, scale, beside)
-        edges = block.graph.ptr, block.graph.src, weight, scale
-        return kernels.gather_sum(edges, x, x.size(1), dtype, appended=x if own else beside)
+        edges, beside = (block.graph.ptr, block.graph.src, weight, scale), x if own else beside
+        if not fills:
+            return empty(block.graph.num_dst, x.size(1) + beside.size(1), dtype=dtype)
+        return kernels.gather_sum(edges, x, x.size(1), dtype, appended=beside)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         state = ctx.block, ctx.own, ctx.kernels
         found = sum_gradients(grad, ctx.saved_tensors, ctx.needs_input_grad[:4], *state)
-        return *found, None, None, None, None
+        return *found, None, None, None, None, None
 
 
 class _SideBySide(torch.autograd.Function):

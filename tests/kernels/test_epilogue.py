@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyg_sage.kernels.cpu import epilogue, matmul
+from pyg_sage import WeightedSAGEConv
+from pyg_sage.kernels.cpu import aggregate, epilogue, matmul
 from pyg_sage.nn._fused.dense import dense
 
 
@@ -48,6 +49,28 @@ def test_tiles_of_odd_shapes(use, monkeypatch, threads, shape):
     for name in "project", "add_weight_gradient":
         monkeypatch.setattr(epilogue, name, None)
     assert largest_error(*shape) < 5e-6
+
+
+@pytest.mark.parametrize(("products", "threads"), [("tiles", 1), ("tiles", 3), ("mkl", 2)])
+@pytest.mark.parametrize("bipartite", [False, True])
+def test_a_sum_taken_within_the_product(use, monkeypatch, products, threads, bipartite):
+    use(products, threads)
+    monkeypatch.setattr(aggregate, "gather_sum", None)
+    monkeypatch.setattr(aggregate, "should_scatter", lambda _: True)
+    torch.manual_seed(0)
+    conv, x = WeightedSAGEConv(37, 50), torch.randn(1111, 37, requires_grad=True)
+    x_dst = torch.randn(1030, 37, requires_grad=True) if bipartite else x
+    src, dst = torch.randint(len(x), (9000,)), torch.randint(100, len(x_dst), (9000,))
+    dst[:4000] = 500  # A hub, with more neighbours than there is time to load.
+    weight = torch.rand(9000, requires_grad=True)
+    out = conv((x, x_dst) if bipartite else x, torch.stack([src, dst]), weight)
+
+    adjacency = torch.zeros(len(x_dst), len(x)).index_put((dst, src), weight, accumulate=True)
+    mean = F.normalize(adjacency, p=1) @ conv.Q(x)
+    expected = F.normalize(conv.W(torch.cat([mean, x_dst], 1)).relu() + conv.bias)
+    given, grad = (x, x_dst, weight, *conv.parameters()), torch.randn_like(out)
+    found, wanted = ((y, *torch.autograd.grad(y, given, grad)) for y in (out, expected))
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
 def test_tiles_leave_a_wrong_width_for_torch_to_refuse(use):

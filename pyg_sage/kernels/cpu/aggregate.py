@@ -109,6 +109,13 @@ def from_column(matrix: Array, column: int) -> Array:
     return matrix.reshape(-1)[column : column + (rows - 1) * width].reshape(rows - 1, width)
 
 
+def gather_arrays(
+    edges: Edges, x: Tensor, width: int, added: Tensor | None, appended: Tensor | None
+) -> tuple[Any, ...]:
+    """What `gather_kernel` takes between its range and `out`."""
+    return _arrays(edges, x), array(x), width, optional(added, x, 2), optional(appended, x, 2)
+
+
 def gather_into(
     out: Array,
     edges: Edges,
@@ -118,10 +125,10 @@ def gather_into(
     appended: Tensor | None = None,
 ) -> None:
     """Writes `gather_sum` into the first columns of `out`."""
-    arrays, beside = _arrays(edges, x), optional(appended, x, 2)
-    work = (len(arrays[1]) * width + len(out) * (width + beside.shape[1])) // SIMD_LANES
-    inputs = arrays, array(x), width, optional(added, x, 2), beside
-    parallel(gather_kernel, len(out), work, *inputs, out, ptr=arrays[0])
+    inputs = gather_arrays(edges, x, width, added, appended)
+    (ptr, src, *_), *_, beside = inputs
+    work = (len(src) * width + len(out) * (width + beside.shape[1])) // SIMD_LANES
+    parallel(gather_kernel, len(out), work, *inputs, out, ptr=ptr)
 
 
 @float_kernel

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pyg_sage.kernels.cpu import tiles
+from pyg_sage.kernels.cpu.aggregate import Edges, gather_arrays, gather_into, gather_kernel
 from pyg_sage.kernels.cpu.matmul import (
     SHORT_RUN,
     add_weight_gradient,
@@ -43,6 +44,9 @@ _TILED_ROWS = 8 * tiles.TILE_ROWS
 _MIN_PART_ROWS, _PART_ROWS, _MAX_PARTS_A_THREAD = 256, 2048, 8
 #: `a`, `weight`, `add`, `weight_sum` and `biases`.
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor]
+#: The edges, `x` and `appended` of a `gather_sum` that is yet to be written into `a`.
+Sums = tuple[Edges, Tensor, Tensor | None]
+_NO_EDGES = *(torch.from_numpy(np.empty(0, dtype)) for dtype in (np.int64, np.int32)), None, None
 _Flags = tuple[bool, bool, int, float, int]
 _Terms = tuple[Array, Array, _Flags]  #: `weight_sum`, `biases` and the steps, for both passes.
 
@@ -108,28 +112,43 @@ def forward_kernel(
 
 @kernel
 def _forward_in_tiles(
-    lo: int, hi: int, a: Array, panels: Array, add: Array, terms: _Terms, pre: Array, out: Array
+    lo: int, hi: int, sums: tuple, factors: tuple, add: Array, terms: _Terms, found: tuple
 ) -> None:
+    (edges, x, _, _, own), (a, panels), (pre, out) = sums, factors, found
+    ptr, wanted = edges[:2]
     z = np.empty((_TILED_ROWS, len(panels) * tiles.TILE_WIDTH), np.float32)
     for first in range(lo, hi, _TILED_ROWS):
         stop = min(first + _TILED_ROWS, hi)
-        tiles.multiply(a[first:stop], panels, z, ((a, pre, out), (stop, first, first)))
+        if len(ptr):
+            gather_kernel(first, stop, *sums, a)
+            wanted = edges[1][ptr[stop] : ptr[min(stop + _TILED_ROWS, hi)]]
+        ahead = (a, own, pre, out), (stop, stop, first, first)
+        tiles.multiply(a[first:stop], panels, z, ahead, x, wanted)
         forward_kernel(np.int64(0), stop - first, z, add, terms, first, pre, out)
 
 
-def forward(inputs: Inputs, steps: Steps, for_backward: bool) -> tuple[Tensor, Tensor | None]:
-    """The output and, if asked for, what `backward` takes as `saved`."""
+def forward(
+    inputs: Inputs, steps: Steps, for_backward: bool, sums: Sums | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """The output and, if asked for, what `backward` takes as `saved`.
+
+    With `sums`, it fills `a` as it goes, and loads neighbours' rows during the products.
+    """
     a, weight, add, weight_sum, biases = inputs
     shape, weight = (a.size(0), weight.size(0)), weight.contiguous()
     out = empty(*shape, dtype=a.dtype)
     pre = empty(*shape, dtype=a.dtype) if for_backward else None
     terms = optional(add, a, 2), (optional(weight_sum, a), array(biases), steps.flags())
     outputs = optional(pre, a, 2), out.numpy()
+    edges, x, own = sums or (_NO_EDGES, a[:0], None)
     if suits_tiles(a, weight):
         factors = array(a), tiles.to_panels(weight.t(), tiles.TILE_WIDTH)
-        work = len(a) * weight.numel() // SIMD_LANES
-        parallel(_forward_in_tiles, len(a), work, *factors, *terms, *outputs)
+        work = (len(a) * weight.numel() + len(edges[1]) * x.size(1)) // SIMD_LANES
+        arrays = gather_arrays(edges, x, x.size(1), None, own)
+        parallel(_forward_in_tiles, len(a), work, arrays, factors, *terms, outputs)
         return out, pre
+    if sums:
+        gather_into(array(a), edges, x, x.size(1), None, own)
     for rows, run in row_runs(a, weight.numel()):
         z = array(project(run, weight, (out if pre is None else pre)[rows], steps.bf16))
         work = 2 * z.size // SIMD_LANES

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_sage.kernels.cpu.runtime import Array, bare_kernel, inline, prefetch
+from pyg_sage.kernels.cpu.runtime import Array, bare_kernel, inline, prefetch, prefetch_row
 from pyg_sage.kernels.cpu.simd import add, add_scaled, load, lowest_bit, store, zeros
 from pyg_sage.kernels.pool import empty
 
@@ -19,9 +19,10 @@ BITS = 64  #: The terms of a sum that one word marks as zero or not.
 _NARROW, _WIDE = 64, 104
 _LINE = 16  # Values in a cache line.
 _STEP = 8  # Rows of a sparse product between two loads ahead.
+_WANTED_A_TERM = 4  # The most values that memory delivers while a tile adds one term.
 
-#: Three matrices whose rows to load ahead, and the first such row of each.
-Ahead = tuple[tuple[Array, Array, Array], tuple[int, int, int]]
+#: Matrices whose rows to load ahead, and the first such row of each.
+Ahead = tuple[tuple[Array, ...], tuple[int, ...]]
 #: Room for `channels + BITS` words, and for `BITS` rows of a panel.
 Scratch = tuple[Array, Array]
 
@@ -51,7 +52,7 @@ def from_panels(panels: Tensor, columns: int) -> Tensor:
 def _load_ahead(ahead: Ahead, step: int, rows: float) -> None:
     """Starts loading one step's share, of that many rows."""
     matrices, firsts = ahead
-    for k in range(3):
+    for k in range(len(matrices)):
         width = matrices[k].shape[1]
         lines = np.int64(rows * width) // _LINE + 1
         start = firsts[k] * width + step * lines * _LINE
@@ -60,10 +61,18 @@ def _load_ahead(ahead: Ahead, step: int, rows: float) -> None:
 
 
 @bare_kernel
-def multiply(a: Array, panels: Array, out: Array, ahead: Ahead) -> None:
-    """`out = a @ matrix`, whose panels are `TILE_WIDTH` wide. `out` has room for whole tiles."""
+def multiply(a: Array, panels: Array, out: Array, ahead: Ahead, x: Array, wanted: Array) -> None:
+    """`out = a @ matrix`, whose panels are `TILE_WIDTH` wide. `out` has room for whole tiles.
+
+    It also loads the rows `wanted` of `x`, one after every few terms, as far as time allows.
+    """
     depth, stride, last = a.shape[1], out.shape[1], len(a) - 1
     step, share = np.int64(0), TILE_ROWS / len(panels)
+    count, width = len(panels) * (last // TILE_ROWS + 1), x.shape[1]
+    terms = max(depth // (len(wanted) // count + 1), width // _WANTED_A_TERM) + 1
+    wanted, loaded = wanted[: count * (depth // terms + 1)], 0
+    for row in wanted:  # A load waits until its page is found. Here, many are sought at once.
+        prefetch(x, row * width)
     for panel in range(len(panels)):
         for i in range(0, len(a), TILE_ROWS):
             _load_ahead(ahead, step, share)
@@ -71,11 +80,15 @@ def multiply(a: Array, panels: Array, out: Array, ahead: Ahead) -> None:
             a0, a1, a2 = a[i], a[min(i + 1, last)], a[min(i + 2, last)]
             a3, a4, a5 = a[min(i + 3, last)], a[min(i + 4, last)], a[min(i + 5, last)]
             t0 = t1 = t2 = t3 = t4 = t5 = zeros(a, TILE_WIDTH)
-            for k in range(depth):
-                run = load(panels, (panel * depth + k) * TILE_WIDTH, TILE_WIDTH)
-                t0, t1 = add_scaled(t0, a0[k], run), add_scaled(t1, a1[k], run)
-                t2, t3 = add_scaled(t2, a2[k], run), add_scaled(t3, a3[k], run)
-                t4, t5 = add_scaled(t4, a4[k], run), add_scaled(t5, a5[k], run)
+            for first in range(0, depth, terms):
+                for k in range(np.uint64(first), np.uint64(min(first + terms, depth))):
+                    run = load(panels, (panel * depth + np.int64(k)) * TILE_WIDTH, TILE_WIDTH)
+                    t0, t1 = add_scaled(t0, a0[k], run), add_scaled(t1, a1[k], run)
+                    t2, t3 = add_scaled(t2, a2[k], run), add_scaled(t3, a3[k], run)
+                    t4, t5 = add_scaled(t4, a4[k], run), add_scaled(t5, a5[k], run)
+                if loaded < len(wanted):
+                    prefetch_row(x, wanted[loaded], width + _LINE - 1)
+                    loaded += 1
             at = i * stride + panel * TILE_WIDTH
             store(out, at, t0)
             store(out, at + stride, t1)

@@ -50,8 +50,12 @@ def dense(
     add: Tensor | None = None,
     weight_sum: Tensor | None = None,
     q_bias: Tensor | None = None,
+    sums: cpu.Sums | None = None,
 ) -> Tensor:
-    """`dropout(normalize(relu(a @ weight.T + w_bias + add + weight_sum ⊗ q_bias) + bias), p)`."""
+    """`dropout(normalize(relu(a @ weight.T + w_bias + add + weight_sum ⊗ q_bias) + bias), p)`.
+
+    `sums` comes with an `a` from `unfilled_sum`, and only the CPU's kernels take it.
+    """
     biases = [torch.zeros_like(w_bias) if b is None else b for b in (w_bias, q_bias, bias)]
     inputs, kernels = (a, weight, add, weight_sum, torch.stack(biases)), kernels_for(a, "epilogue")
     if kernels is None or (kernels is not cpu and weight.size(0) > _MAX_TRITON_WIDTH):
@@ -59,7 +63,7 @@ def dense(
     steps = Steps(relu, normalize, p, draw_seed(a.device) if p else 0)
     if kernels is cpu and torch.is_autocast_enabled("cpu"):
         inputs, steps = tuple(map(widened, inputs)), steps._replace(bf16=wants_bf16())
-    return _Dense.apply(*inputs, steps, kernels, torch.is_grad_enabled())
+    return _Dense.apply(*inputs, steps, kernels, torch.is_grad_enabled(), sums)
 
 
 def sparse_product(x: Tensor, weight: Tensor) -> Tensor:
@@ -114,9 +118,10 @@ class _Dense(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        *inputs, ctx.steps, ctx.kernels, recording = arguments
+        *inputs, ctx.steps, ctx.kernels, recording, sums = arguments
         for_backward = recording and any(ctx.needs_input_grad)
-        out, saved = ctx.kernels.forward(inputs, ctx.steps, for_backward)
+        options = {} if sums is None else {"sums": sums}
+        out, saved = ctx.kernels.forward(inputs, ctx.steps, for_backward, **options)
         ctx.save_for_backward(saved, *inputs)
         return out
 
@@ -129,14 +134,14 @@ class _Dense(torch.autograd.Function):
                 return _definition((a.to(others[0].dtype), *others), steps)
 
             grad = grad * kernels.dropout(torch.ones_like(saved), steps)
-            return *differentiable_gradients(definition, inputs, grad), None, None, None
+            return *differentiable_gradients(definition, inputs, grad), None, None, None, None
         needs_a, needs_weight, needs_add, needs_sum = ctx.needs_input_grad[:4]
         needs = needs_a, needs_weight, needs_add or needs_sum
         grad_a, grad_w, grad_z, grad_biases = kernels.backward(grad, saved, inputs, steps, needs)
         q_bias = inputs[-1][1] if needs_sum else None
         grad_sum = None if q_bias is None else grad_z.to(q_bias.dtype) @ q_bias
         grad_add = grad_z if needs_add else None
-        return grad_a, grad_w, grad_add, grad_sum, grad_biases, None, None, None
+        return grad_a, grad_w, grad_add, grad_sum, grad_biases, None, None, None, None
 
 
 class _Dropout(torch.autograd.Function):

@@ -17,7 +17,7 @@ from pyg_sage.kernels.cpu.matmul import SHORT_RUN, without_autocast
 from pyg_sage.nn._fused.autograd import kernels_for
 from pyg_sage.nn._fused.dense import dense, dropout, linear
 from pyg_sage.nn._fused.gpu import gpu_layer, suits_gpu_layer
-from pyg_sage.nn._fused.product import Product
+from pyg_sage.nn._fused.product import Product, joined_dense
 from pyg_sage.nn._fused.small import small_layer
 from pyg_sage.nn.aggregate import (
     NeighborSum,
@@ -26,7 +26,6 @@ from pyg_sage.nn.aggregate import (
     messages,
     neighbor_max,
     neighbor_sum,
-    side_by_side,
 )
 
 _GATHER_COST = 20  # Gathering a channel over an edge takes about as long as 20 multiply-adds.
@@ -126,8 +125,8 @@ class FusedLayer:
         product = Product(block.graph.num_dst)
         self.contribute(product, sent, block)
         if not (self.folded or self.edge_matrix is not None or is_csr(x_dst)):  # W stays whole.
-            a = side_by_side([*product.parts, x_dst], product.rows)
-            return dense(a, self.w_weight, self.w_bias, *last_steps)
+            parts = [*product.parts, x_dst]
+            return joined_dense(parts, product.rows, self.w_weight, self.w_bias, *last_steps)
         return product.evaluate(x_dst, self.root_weight, self.w_bias, *last_steps)
 
     def contribute(self, product: Product, sent: Tensor, block: Any) -> None:

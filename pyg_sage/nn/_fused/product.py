@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from pyg_sage.graph.sparse import is_csr, take_rows
+from pyg_sage.kernels.cpu import epilogue
+from pyg_sage.nn._fused.autograd import kernels_for
 from pyg_sage.nn._fused.dense import dense, sparse_product
-from pyg_sage.nn.aggregate import NeighborSum, side_by_side
+from pyg_sage.nn.aggregate import NeighborSum, side_by_side, unfilled_sum
 
 
 class Product:
@@ -43,6 +45,20 @@ class Product:
         else:
             self.multiply(x, root_weight)
         matrix = self.matrices[0] if len(self.matrices) == 1 else torch.cat(self.matrices, 1)
-        a = side_by_side(self.parts, rows)
         terms: dict[str, Any] = {"add": self.add, "weight_sum": weight_sum, "q_bias": q_bias}
-        return dense(a, matrix, w_bias, *last_steps, **terms)
+        return joined_dense(self.parts, rows, matrix, w_bias, *last_steps, **terms)
+
+
+def joined_dense(parts: list[Any], rows: int, *arguments: Any, **terms: Any) -> Tensor:
+    """`dense(side_by_side(parts, rows), ...)`. On the CPU, one sum is taken within the product."""
+    first, last = parts[0], parts[-1]
+    if (
+        len(parts) == 2
+        and type(first) is NeighborSum
+        and type(last) is not NeighborSum
+        and first.x.dtype == last.dtype == torch.float32
+        and kernels_for(first.x, "epilogue") is epilogue
+    ):
+        a, sums = unfilled_sum(first, last)
+        return dense(a, *arguments, **terms, sums=sums)
+    return dense(side_by_side(parts, rows), *arguments, **terms)
