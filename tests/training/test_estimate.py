@@ -43,3 +43,9 @@ def test_it_counts_the_steps_and_validations_that_are_left(batch_size, lines, mo
     execution = replace(QUIET, estimate=True)
     train_nodes(communities(60), settings, runs=2, first_seed=7, execution=execution)
     assert capsys.readouterr().err.splitlines() == [f"Estimate: {line}." for line in lines]
+
+
+def test_it_has_a_line_of_its_own_beside_the_progress_bar(capsys):
+    execution = replace(QUIET, estimate=True, progress=True)
+    train_nodes(communities(60), Settings((2,), 4, epochs=1, batch_size=6), execution=execution)
+    assert any(line.startswith("Estimate:") for line in capsys.readouterr().err.splitlines())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups, opening, read
 from pyg_sage.training.engine.estimate import Estimate
@@ -30,7 +31,7 @@ class Runner:
 
     def say(self, line: str, always: bool = False) -> None:
         if line and self.report.world.is_main and (always or self.execution.progress):
-            print(line, file=sys.stderr)
+            tqdm.write(line, sys.stderr)  # A progress bar may be showing.
 
     def _path(self, name: str) -> Path:
         return Path(self.execution.checkpoint or "", f"{name.replace(' ', '-')}.safetensors")
