@@ -1,7 +1,7 @@
 """Experiments on the Open Graph Benchmark, by its leaderboards' rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -75,15 +75,15 @@ def ogb_experiment(name: str, recipes: Mapping[str, Settings]) -> Experiment:
 def _predict_collaborations(
     source: Source, settings: Settings, runs: int, execution: Any
 ) -> Report:
-    """With `validation_edges`, the finished models and the baselines take the test again."""
-    report = predict_links(source, settings, runs, execution)
+    """With `validation_edges`, the finished models take the test again, on the larger graph."""
     if not execution.validation_edges:
-        return report
+        return predict_links(source, settings, runs, execution)
+    report = predict_links(source, settings, runs, replace(execution, baselines=False))
     links = source.load(0)
     graph = with_pairs(compress(links.data), links.valid.pos)
     valid = HeldOut("valid", links.valid, Links(links.data))
     test = HeldOut("test", links.test, Links(graph))
-    baselines = link_baselines(valid, test, report.metrics[0])
+    baselines = link_baselines(valid, test, report.metrics[0]) if execution.baselines else {}
     for model, record in zip(report.models, report.records, strict=True):
         scorer = model.scorer(model.embed(graph, "same"), test.links)
         record.test, record.baselines = test.scores(scorer, report.metrics), baselines

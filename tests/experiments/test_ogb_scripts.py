@@ -81,6 +81,15 @@ def test_validation_edges_are_inputs_of_the_test_alone(tmp_path):
     assert found["test"] == [pytest.approx(float(hits))]
 
 
+@pytest.mark.parametrize("wanted", [False, True])
+def test_validation_edges_leave_the_baselines_to_their_flag(wanted, tmp_path):
+    write_ogb_folder(tmp_path, "ogbl-collab")
+    flags = ["--validation-edges", "--baselines" if wanted else "--no-baselines", "--epochs=1"]
+    outputs = ["--root", tmp_path, "--json", tmp_path / "j"]
+    run_script("ogbl_collab", *SMALL, "--runs=1", *flags, *outputs)
+    assert bool(json.loads((tmp_path / "j").read_text())["baselines"]) == wanted
+
+
 def test_resume_after_kill_9(tmp_path, set_threads):
     set_threads(1)  # As in the killed process, so that sums round alike.
     flags = [*SMALL, "--synthetic", "--scale=0.01", "--epochs=12", "--runs=2", "--root", tmp_path]
