@@ -68,7 +68,8 @@ def _fold(side: _Side) -> Iterator[tuple[str, Tensor]]:
         gradients = side.kernels("fold").backward(q, q_bias, w, grad, grad_biases)[:3]
         means = side.kernels("aggregate").gather_beside((ptr, src, None), x, x, True, x.dtype)
     else:
-        n, to_q, to_bias, scale = w[:, :47], grad[:, :33], grad_biases[1], 1 / ptr.diff().clamp(1)
+        n, to_q, to_bias = w[:, :47], grad[:, :33], grad_biases[1]
+        scale = 1 / ptr.diff().clamp(1).float()
         folded = torch.cat([n @ q, w[:, 47:]], 1), torch.stack([w_bias, n @ q_bias, bias])
         grad_w = torch.cat([to_q @ q.T + to_bias.outer(q_bias), grad[:, 33:]], 1)
         gradients = n.T @ to_q, n.T @ to_bias, grad_w

@@ -69,6 +69,15 @@ def test_sound_kernels_pass_in_any_context_and_draw_no_random_number(unchecked, 
     assert devices.runs_triton(unchecked, group) and torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.parametrize("group", KERNELS)
+def test_sound_kernels_pass_under_another_default_dtype(unchecked, group):
+    torch.set_default_dtype(torch.float64)
+    try:
+        check.compare(group, unchecked)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 @pytest.mark.parametrize(("group", "name"), [(g, name) for g in KERNELS for name in KERNELS[g]])
 def test_each_broken_kernel_is_found(unchecked, group, name, monkeypatch):
     break_kernel(monkeypatch, name, KERNELS[group][name])
