@@ -19,6 +19,12 @@ from pyg_sage.kernels.threads import defer_interrupt
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("[!.]*.py")))
 
 
+def targets_host() -> bool:
+    """False where Numba is told to use other instructions than this processor's, or no AVX."""
+    config: Any = numba.config
+    return config.CPU_FEATURES is None and bool(config.ENABLE_AVX)
+
+
 class _Cache(caching.FunctionCache):
     """One file a signature, with a checksum that also covers the sources.
 

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_sage._compat import has_avx512_bf16
+from pyg_sage.kernels.cpu.compiler import targets_host
 from pyg_sage.kernels.threads import num_threads
 
 _LONG_RUN, SHORT_RUN = 4096, 1024
@@ -24,7 +25,7 @@ _IMAGES = 16  # On one thread, torch sends a 1 × 1 convolution to oneDNN from 1
 _HAS_AVX512 = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-_HAS_AVX2_ALONE = torch.backends.cpu.get_cpu_capability() == "AVX2"
+_HAS_AVX2_ALONE = torch.backends.cpu.get_cpu_capability() == "AVX2" and targets_host()
 
 
 def has_bf16() -> bool:
