@@ -26,6 +26,7 @@ LAYERS = [
     {"datasets", "sampling", "nn"},
     {"graph"},
     {"kernels"},
+    {"_pyg"},
     {"_compat", "_lazy", "files", "__version__"},
 ]
 PUBLIC = {
@@ -74,6 +75,18 @@ sys.modules.update(dict.fromkeys(["ogb", "pandas", "matplotlib", "pyarrow", "skl
 from pyg_sage import WeightedSAGEConv
 """
     subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT, check=True)
+
+
+@pytest.mark.parametrize("module", ["experiment", "datasets", "tables.learning", "tables.serving"])
+def test_importing_pyg_shows_no_warning_about_torchscript_and_hides_no_other(module):
+    code = f"""
+import sys, warnings
+import pyg_sage.{module}
+assert "torch_geometric" in sys.modules
+assert not [entry for entry in warnings.filters if "script" in str(entry[1])]
+"""
+    done = subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT, capture_output=True)
+    assert done.returncode == 0 and b"torch.jit.script" not in done.stderr, done.stderr
 
 
 def test_every_library_imported_is_declared():

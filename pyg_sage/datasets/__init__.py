@@ -1,5 +1,6 @@
 """Graphs to train on: Cora, public benchmarks, synthetic graphs, splits and the on-disk store."""
 
+from pyg_sage import _pyg  # noqa: F401
 from pyg_sage.datasets.cora import CLASS_NAMES, cora, paper_ids
 from pyg_sage.datasets.facebook import facebook
 from pyg_sage.datasets.gowalla import gowalla

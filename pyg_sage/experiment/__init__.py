@@ -1,5 +1,6 @@
 """The harness of the scripts in experiments/. A script is one `Experiment`."""
 
+from pyg_sage import _pyg  # noqa: F401
 from pyg_sage.experiment.description import describe
 from pyg_sage.experiment.leaderboard import ogb_experiment
 from pyg_sage.experiment.script import Experiment, embed_and_probe, predict_links

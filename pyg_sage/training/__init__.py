@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from pyg_sage import _pyg  # noqa: F401
 from pyg_sage._lazy import exports
 from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
