@@ -46,7 +46,7 @@ _MIN_PART_ROWS, _PART_ROWS, _MAX_PARTS_A_THREAD = 256, 2048, 8
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor]
 #: The edges, `x` and `appended` of a `gather_sum` that is yet to be written into `a`.
 Sums = tuple[Edges, Tensor, Tensor | None]
-_NO_EDGES = *(torch.from_numpy(np.empty(0, dtype)) for dtype in (np.int64, np.int32)), None, None
+_NO_PTR, _NO_SRC = (torch.from_numpy(np.empty(0, dtype)) for dtype in (np.int64, np.int32))
 _Flags = tuple[bool, bool, int, float, int]
 _Terms = tuple[Array, Array, _Flags]  #: `weight_sum`, `biases` and the steps, for both passes.
 
@@ -140,7 +140,7 @@ def forward(
     pre = empty(*shape, dtype=a.dtype) if for_backward else None
     terms = optional(add, a, 2), (optional(weight_sum, a), array(biases), steps.flags())
     outputs = optional(pre, a, 2), out.numpy()
-    edges, x, own = sums or (_NO_EDGES, a[:0], None)
+    edges, x, own = sums or ((_NO_PTR, _NO_SRC, None, None), a[:0], None)
     if suits_tiles(a, weight):
         factors = array(a), tiles.to_panels(weight.t(), tiles.TILE_WIDTH)
         work = (len(a) * weight.numel() + len(edges[1]) * x.size(1)) // SIMD_LANES

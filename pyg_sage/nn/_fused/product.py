@@ -59,6 +59,7 @@ def joined_dense(parts: list[Any], rows: int, *arguments: Any, **terms: Any) -> 
         and first.x.dtype == last.dtype == torch.float32
         and kernels_for(first.x, "epilogue") is epilogue
     ):
-        a, sums = unfilled_sum(first, last)
-        return dense(a, *arguments, **terms, sums=sums)
-    return dense(side_by_side(parts, rows), *arguments, **terms)
+        a, terms["sums"] = unfilled_sum(first, last)
+    else:
+        a = side_by_side(parts, rows)
+    return dense(a, *arguments, **terms)
