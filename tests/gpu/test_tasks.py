@@ -50,6 +50,14 @@ def words():
     return data
 
 
+def few_held_out():
+    """With so few edges that no layer of a validation is computed whole."""
+    data = words()
+    data.edge_index = data.edge_index[:, ::8]
+    data.val_mask[15:] = data.test_mask[15:] = False
+    return data
+
+
 def graphs():
     return [communities(30, seed=seed).subgraph(torch.arange(20)) for seed in range(3)]
 
@@ -101,6 +109,8 @@ CASES = {
     "words": nodes(words, {"scaling": "mixed", "class_weight": "sqrt"}, metric="macro_f1"),
     "inductive": nodes(numbers, {"scaling": "columns", "degree_norm": True}, inductive=True),
     "partitions": nodes(numbers, {"fanouts": (-1, -1), "partitions": 3, "aggr": "sum"}),
+    "presummed": nodes(numbers, {"fanouts": (3, 3, -1), "aggr": "sum", "norm": "batch"}),
+    "needed rows": nodes(few_held_out, {"epochs": 3, "id_embeddings": True, "scaling": "binary"}),
     "graphs": nodes(graphs, {"message_passing": False}),
     "own network": nodes(lambda: communities(60), AS_GIVEN, network=own_network),
     "types": nodes(library, STATE | {"aggr": "sum", "consistency": 0.5, "smoothing": 1}),
@@ -125,6 +135,8 @@ def check(case, where, folder):
         cpu = train_on_cpu(execution=QUIET)
     losses = ([epoch["loss"] for epoch in report.best.history] for report in (ours, cpu))
     assert next(losses) == pytest.approx(next(losses), rel=0.02)
+    if case in ("presummed", "needed rows"):
+        assert ours.valid + ours.test == pytest.approx(cpu.valid + cpu.test, rel=0.02)
     assert next(ours.model.net.parameters()).device == CARD
     save_model(ours.model, folder)
     network = own_network if case == "own network" else None
@@ -146,10 +158,16 @@ def test_a_graph_on_the_card(card, case, tmp_path):
         assert tuned.best.history[0]["loss"] < math.inf
 
 
-@pytest.mark.parametrize("case", ["state", "words", "timed links"])
+@pytest.mark.parametrize("case", ["state", "words", "presummed", "needed rows", "timed links"])
 def test_a_graph_that_does_not_fit(card, case, tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "free_bytes", lambda device: 0)
     check(case, "cpu", tmp_path)
+
+
+@pytest.mark.parametrize("case", ["presummed", "needed rows"])
+def test_layers_outputs_that_do_not_fit(card, case, tmp_path, monkeypatch):
+    monkeypatch.setattr(placement, "_USABLE_IN_INFERENCE", 0)
+    check(case, CARD, tmp_path)
 
 
 @pytest.mark.gpu

@@ -18,6 +18,7 @@ IDS = Settings(fanouts=(5,), hidden=16, epochs=3, id_embeddings=True, negatives=
 # No weight but the table, and every step on the whole graph.
 LIGHT = replace(IDS, fanouts=(-1, -1), project=False, loss="multinomial", exclude="none")
 LIGHT = replace(LIGHT, batch_size=10**6, act="none", dropout=0.0, epochs=10, lr=0.05)
+JOBS["presummed"] = train_nodes, replace(NODES, fanouts=(5, -1), averaging=0.5)
 JOBS["ids"] = train_links, IDS
 
 
@@ -38,5 +39,5 @@ if __name__ == "__main__":
     for name, (train, settings) in JOBS.items():
         execution = Execution(device, False, Path(sys.argv[1], name), resume=True)
         report = train(communities(301), settings, execution=execution)
-        report.model.extra["valid"] = report.valid[0]
+        report.model.extra |= {"valid": report.valid[0], "test": report.test}
         save_model(report.model, Path(sys.argv[1], f"{name}{report.world.rank}"))
