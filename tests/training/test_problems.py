@@ -142,6 +142,12 @@ def test_binary_scaling_counts_each_word_once(layout, rate):
     assert_close(x.to_dense(), ((counts > 0).float() - (counts < 0).float()) / words.sqrt())
 
 
+def test_binary_scaling_refuses_measurements_that_it_would_erase():
+    data = unsplit(torch.arange(200) % 2).update({"x": 1 + torch.rand(200, 4)})
+    with pytest.raises(ValueError, match="keeps only the signs"):
+        task_for(data, replace(SMALL, scaling="binary"))
+
+
 @pytest.mark.parametrize(("dtype", "width"), [(torch.float64, 0), (torch.int64, 200)])
 def test_large_offsets_lose_no_digits_in_training_or_serving(dtype, width, tmp_path):
     age = torch.randint(18, 78, (200, 1))

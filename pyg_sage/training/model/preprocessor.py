@@ -64,6 +64,12 @@ class Preprocessor(torch.nn.Module):
                 "x is the same for every node, so they would all get the same output: give it "
                 "features, or set positions (such as 128)"
             )
+        binary = settings.scaling == "binary"
+        if x is not None and binary and features.is_constant(scaling.scaled(x, "binary", None)):
+            raise ValueError(
+                "scaling='binary' keeps only the signs of x, which are the same for every node: "
+                "use 'robust' for measurements"
+            )
         if self.moments is not None:
             self.moments = scaling.fitted(data.x, settings.scaling)
         if settings.positions:
