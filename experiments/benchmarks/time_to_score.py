@@ -33,6 +33,11 @@ from pyg_sage.files import atomic_path
 
 Stage = Literal["usual", "search", "final"]
 _WARM_UP_SCALE = 0.002
+_DEPENDS_ON = {
+    "usual": (),
+    "search": ("sweeps", "search_scale"),
+    "final": ("sweeps", "search_scale", "runs"),
+}
 
 
 @dataclass(frozen=True)
@@ -112,18 +117,23 @@ class Benchmark:
         if stage == "usual" and self.options.target:
             return
         for side in ("dgl",) if stage == "usual" else (OURS, "dgl"):
-            if (key := f"{stage} {side}") not in self.found:
+            if (key := self.key(stage, side)) not in self.found:
                 self.found[key] = getattr(self, stage)(side)
                 self.path.write_text(json.dumps(self.found, indent=1))
 
-    def earlier(self, key: str) -> Any:
-        if key not in self.found:
-            raise ValueError(f"the stage {key.split()[0]!r} has to come first")
+    def key(self, stage: Stage, side: str) -> str:
+        """It names the options that the stage depends on, so that others have it done anew."""
+        options = (f"{name}={getattr(self.options, name)}" for name in _DEPENDS_ON[stage])
+        return " ".join([stage, side, *options])
+
+    def earlier(self, stage: Stage, side: str) -> Any:
+        if (key := self.key(stage, side)) not in self.found:
+            raise ValueError(f"the stage {stage!r} has to come first")
         return self.found[key]
 
     @property
     def target(self) -> float:
-        return self.options.target or self.earlier("usual dgl")["target"]
+        return self.options.target or self.earlier("usual", "dgl")["target"]
 
     @contextmanager
     def worker(self, side: str, threads: int) -> Iterator[Worker]:
@@ -163,7 +173,7 @@ class Benchmark:
 
     def final(self, side: str) -> dict[str, Any]:
         options, target = self.options, self.target
-        fields = min(self.earlier(f"search {side}"), key=lambda trial: trial["seconds"])["recipe"]
+        fields = min(self.earlier("search", side), key=lambda trial: trial["seconds"])["recipe"]
         recipe = Recipe(**fields | {"fanouts": tuple(fields["fanouts"])})
         race = Race(self.graph, recipe, options.epochs, target=target)
         with self.worker(side, options.threads) as worker:
@@ -173,10 +183,10 @@ class Benchmark:
         return {"recipe": fields, "seconds": seconds, "curves": curves}
 
     def lines(self) -> Iterator[str]:
-        if usual := self.found.get("usual dgl"):
+        if usual := self.found.get(self.key("usual", "dgl")):
             yield f"DGL's usual recipe: {usual['target']:.2%} in {usual['seconds']:.4g} s"
         for side in "dgl", OURS:
-            if final := self.found.get(f"final {side}"):
+            if final := self.found.get(self.key("final", side)):
                 name, seconds = SIDES[side][0], final["seconds"]
                 time = "not reached" if seconds == inf else f"{seconds:.4g} s"
                 yield f"{name}, searched: {time} with {json.dumps(final['recipe'])}"

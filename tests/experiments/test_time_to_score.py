@@ -78,6 +78,11 @@ def test_the_stages_follow_one_another_and_are_kept(graph, tmp_path, monkeypatch
     assert {race.seed for race in races[-6:]} == {1, 2, 3}  # The search had 0.
     time_to_score.main(options)
     assert len(races) == count and capsys.readouterr().out == printed
+    time_to_score.main(replace(options, runs=5))
+    assert len(races) == count + 10 and "DGL, searched: 131 s" in capsys.readouterr().out
+    time_to_score.main(replace(options, sweeps=2))
+    assert races[count + 10].seed == 0 and races[count + 10].target == 0.8  # A new search.
+    count = len(races)
     time_to_score.main(replace(options, target=0.9))
     assert "not reached" in capsys.readouterr().out and races[count].target == 0.9
-    assert "final dgl" in json.loads(next(tmp_path.glob("races/*.json")).read_text())
+    assert "usual dgl" in json.loads(next(tmp_path.glob("races/*threads.json")).read_text())
