@@ -63,6 +63,18 @@ def test_a_small_graph_still_gets_over_a_hundred_steps():
             assert settings.epochs * task_for(data, settings).num_steps() >= 150
 
 
+def test_binary_scaling_is_tried_only_on_words_with_very_few_labels():
+    def tries_binary(x, train):
+        data = communities().update({"x": x})
+        data.train_mask[train:] = False
+        return any(settings.scaling == "binary" for settings in candidates(data))
+
+    words = torch.poisson(torch.full((300, 200), 0.05))
+    assert tries_binary(words, 60) and not tries_binary(words, 300)
+    assert not tries_binary(torch.cat([words, 100 + torch.randn(300, 1)], 1), 60)
+    assert not tries_binary(1 + torch.rand(300, 200), 60)
+
+
 def test_a_weak_column_does_not_ruin_a_model(hurried):
     data = without_features().update({"x": torch.randint(10**14, 10**15, (150, 1))})
     report = train_nodes(data, execution=QUIET)

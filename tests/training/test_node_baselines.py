@@ -71,6 +71,21 @@ def test_no_label_reaches_its_own_node():
     assert found[LABELS]["test"] > 0.8 and found[SPREAD]["test"] < 0.7
 
 
+@pytest.mark.parametrize("width", [8, 100])
+def test_no_held_out_label_reaches_the_trees_inputs(width, monkeypatch):
+    inputs = []
+
+    def record(columns, _, parts, *rest):
+        inputs.append([columns, *(columns for columns, _ in parts.values())])
+        return {}
+
+    monkeypatch.setattr(nodes, "boosted_scores", record)
+    data = communities().update({"x": torch.randn(300, width)})
+    for y in data.y, torch.where(data.train_mask, data.y, torch.randint(3, (300,))):
+        baselines(data.update({"y": y}))
+    torch.testing.assert_close(inputs[:2], inputs[2:], equal_nan=True)
+
+
 def test_boosting_sees_features_two_hops_away():
     """Each of 300 paths has its label at one end, and what tells it at the other."""
     y, start = torch.arange(300) % 2, torch.arange(300)

@@ -12,6 +12,7 @@ from pyg_sage.graph.store import open_store, write_store
 from pyg_sage.nn import presummed
 from pyg_sage.nn.partial_inference import PartialInference
 from pyg_sage.training import Execution, Settings, train_nodes
+from pyg_sage.training.metrics import Metric
 from pyg_sage.training.tasks import presummed as presummed_task
 from pyg_sage.training.tasks.presummed import PresummedTask
 from tests.training.helpers import QUIET, task_for
@@ -145,6 +146,23 @@ def test_the_reported_scores_are_those_of_the_served_model(form, tmp_path):
         assert report.valid[0] == pytest.approx(float(right[valid].mean()))
     if form != "no test":
         assert report.test[0] == pytest.approx(float(right[test].mean()))
+
+
+@pytest.mark.parametrize("fanouts", [(3, -1), (3, 3)])
+def test_a_stopped_run_is_tested_with_its_best_epochs_batch_statistics(fanouts):
+    data, scores = graph(weighted=True), iter([0.0, 1.0, 0.0, 0.0])
+    data.y = data.x[:, 0]
+
+    def score(out, y):
+        """The second epoch wins, and the test gets its error."""
+        return next(scores) if len(y) == len(data.val_idx) else float((out - y).abs().mean())
+
+    settings = replace(BASE, fanouts=fanouts, epochs=9, lr=0.05, norm="batch", averaging=0.5)
+    execution = replace(QUIET, on_epoch=lambda now: now.epoch == 4, baselines=False)
+    report = train_nodes(data, settings, metric=Metric("own", score), execution=execution)
+    error = (report.model.predict(data) - data.y)[data.test_idx].abs().mean()
+    assert (report.best.best_epoch, report.best.epochs) == (2, 4)
+    assert report.test == [pytest.approx(float(error), rel=1e-5)]
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, capsys):
