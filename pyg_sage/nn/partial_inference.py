@@ -9,12 +9,14 @@ from torch import Tensor
 from pyg_sage.graph import Graph
 from pyg_sage.graph.attributes import Level, select
 from pyg_sage.graph.block import Block
+from pyg_sage.kernels.devices import free_bytes
 from pyg_sage.nn.conv import can_bypass
 from pyg_sage.nn.inference import Inflow, Pass, Placement, layer_rows
 from pyg_sage.nn.presummed import PresummedLayer
 from pyg_sage.nn.stack import evaluating
 
 _MOST = 0.5  # A layer that reads more of the edges than this is computed whole, with no copy.
+_ROOM_AN_EDGE = 100  # Bytes. Cutting takes about 25 at its peak, and training needs the rest.
 
 
 class _Layer(NamedTuple):
@@ -23,8 +25,11 @@ class _Layer(NamedTuple):
 
 
 def reads_few_edges(graph: Graph, nodes: Tensor) -> bool:
-    """Whether the edges into these nodes are worth cutting out."""
-    return int(graph.ptr.diff()[nodes.to(graph.ptr.device)].sum()) <= _MOST * graph.num_edges
+    """Whether the edges into these nodes are worth cutting out, and there is room to."""
+    device, most = graph.ptr.device, _MOST * graph.num_edges
+    if device.type == "cuda":
+        most = min(most, free_bytes(device) / _ROOM_AN_EDGE)
+    return int(graph.ptr.diff()[nodes.to(device)].sum()) <= most
 
 
 class PartialInference:

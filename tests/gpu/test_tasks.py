@@ -14,6 +14,8 @@ from torch.testing import assert_close
 from torch_geometric.nn import GraphSAGE
 
 from pyg_sage.datasets import two_sided
+from pyg_sage.graph import Graph
+from pyg_sage.nn import partial_inference
 from pyg_sage.training import (
     Execution,
     Settings,
@@ -168,6 +170,13 @@ def test_a_graph_that_does_not_fit(card, case, tmp_path, monkeypatch):
 def test_layers_outputs_that_do_not_fit(card, case, tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "_USABLE_IN_INFERENCE", 0)
     check(case, CARD, tmp_path)
+
+
+@pytest.mark.parametrize("free", [0, 2**30])
+def test_edges_are_cut_out_only_with_room_to_spare(card, free, monkeypatch):
+    monkeypatch.setattr(partial_inference, "free_bytes", lambda device: free)
+    graph = Graph.of(communities(60)).to(CARD)
+    assert partial_inference.reads_few_edges(graph, torch.arange(5)) == bool(free)
 
 
 @pytest.mark.gpu
