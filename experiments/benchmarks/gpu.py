@@ -20,7 +20,6 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
-from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -124,7 +123,7 @@ def seconds(report: Report, part: str) -> float:
 
 
 def later_epoch(graph: CompressedData, settings: Settings, device: torch.device) -> float:
-    """The median time of a run's epochs after the first, which also records the CUDA graphs."""
+    """The median time of a run's epochs after the first."""
     ends, epochs = list[float](), _LATER_EPOCHS + 2  # The last one validates.
     execution = Execution(
         str(device), False, baselines=False, on_epoch=lambda _: ends.append(time.perf_counter())
@@ -237,8 +236,6 @@ def main() -> None:
             say(f"{precision}: {name}", f"{taken:.3f} s", f"at most {most} s", taken <= most)
         say(f"{precision}: validation accuracy", percent(report.valid))
 
-    with patch.dict(os.environ, PYG_SAGE_CUDA_GRAPHS="0"):
-        say("float32: without CUDA graphs", f"{later_epoch(graph, SETTINGS, device):.3f} s")
     own_loop = loop_epoch(graph, partial(SAGENet, head=False), our_loader(graph, device)[0], device)
     say("float32: SAGENet in a loop", f"{own_loop:.3f} s")
     for fed, new_loader, least in (

@@ -193,13 +193,6 @@ class Block:
         return torch.segment_reduce(values, "sum", offsets=self.graph.ptr, unsafe=True)
 
 
-@dataclass(eq=False, kw_only=True)
-class PaddedBlock(Block):
-    """A block of a fixed shape. Its last rows have no edges, and its last edges no row."""
-
-    real_rows: Tensor  #: How many rows come before the padding.
-
-
 def counts_add_up(
     nodes_per_hop: list[int], edges_per_hop: list[int] | None, num_nodes: int, num_edges: int
 ) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Group = Literal["aggregate", "epilogue", "fold", "sampling", "padding"]
+Group = Literal["aggregate", "epilogue", "fold", "sampling"]
 
 _KEY = 2**61 + 12345
 _TOLERANCE = 1e-4
@@ -93,32 +93,11 @@ def _sampling(side: _Side) -> Iterator[tuple[str, Tensor]]:
         yield "relabel", torch.cat([ends.flatten(), tables["node"].finish()[0]])
 
 
-def _padding(side: _Side) -> Iterator[tuple[str, Tensor]]:
-    """The CPU has no padded sampler, so its usual one stands in."""
-    (ptr, src), seeds, kind = side.graph(300), side.ids(300, 20), ("node", "to", "node")
-    if side.folder == "cuda":
-        key, bounds = seeds.new_tensor([_KEY]), ([20, 220, 320], [200, 1200])
-        found = side.kernels("padded").sample(ptr, src, seeds, key, (10, 5), *bounds)
-        nodes, degrees = found.nodes[: found.rows[-1]], found.ptr[-1].diff()
-        ends = found.sources[: found.ptr[-1, -1]].long(), torch.repeat_interleave(degrees)
-    else:
-        edges, hops = side.kernels("neighbors").Edges(ptr, src, None), []
-        tables = side.kernels("relabel").RowTables({"node": 300})
-        tables.start({"node": seeds}, False)
-        for fanout in 10, 5:
-            table = tables["node"]
-            hop = edges.draw(table.frontier, fanout, False, _KEY, table.first_row, None)
-            hops.append(tables.add({kind: hop})[kind])
-        ends, nodes = edges.join(hops)[0], tables["node"].finish()[0]
-    yield "the padded sampler", torch.cat([*ends, nodes])
-
-
 _CASES: dict[Group, Callable[[_Side], Iterator[tuple[str, Tensor]]]] = {
     "aggregate": _aggregate,
     "epilogue": _epilogue,
     "fold": _fold,
     "sampling": _sampling,
-    "padding": _padding,
 }
 
 

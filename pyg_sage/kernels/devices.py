@@ -13,7 +13,6 @@ import torch
 from pyg_sage.kernels import switched_on
 from pyg_sage.kernels.check import Group, compare
 
-_INSTEAD = {"sampling": "the CPU samples", "padding": "no step is recorded as a CUDA graph"}
 _SWITCHED_ON = switched_on("PYG_SAGE_TRITON")
 
 
@@ -25,7 +24,7 @@ def runs_triton(device: torch.device, group: Group) -> bool:
     try:
         compare(group, device)
     except Exception as error:  # Triton, its compilers and the driver share no narrower class.
-        instead = _INSTEAD.get(group, "torch operations take their place")
+        instead = "the CPU samples" if group == "sampling" else "torch operations take their place"
         warnings.warn(
             f"The Triton kernels for {group} failed their check on {device}, so {instead}. "
             f"PYG_SAGE_TRITON=0 turns all of them off. {type(error).__name__}: {error}",

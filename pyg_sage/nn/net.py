@@ -13,7 +13,6 @@ from torch_geometric.nn.dense.linear import Linear
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_sage.graph.block import edge_list, trim, trimmed_rows
-from pyg_sage.nn._fused.padded_norm import normalized
 from pyg_sage.nn.conv import Activation, WeightedSAGEConv, can_bypass, fused_layer
 from pyg_sage.nn.edge_features import block_of, check_presence, keyword_only_edge_attr
 from pyg_sage.nn.inference import Partition, Placement, infer, is_weighted
@@ -195,7 +194,7 @@ class SAGENet(Stack):
                     out = conv((x, x_dst), edges, edge_weight)
                 if rows is not None:
                     out = out.narrow(-2, 0, rows)
-                out = norm(out) if torch.jit.is_scripting() else normalized(norm, out, edges)
+                out = norm(out)
         if self._adds_input(index):
             out = out + (own if rows is None else own.narrow(-2, 0, rows))
         return self.dropout(out) if index < self.num_inner else out
@@ -223,14 +222,10 @@ class SAGENet(Stack):
         if nodes is not None:
             check_hops(nodes, self.num_layers, x.size(0))
             blocks = trim(whole, self.num_layers, nodes, counts)
-        return self._over(self.input_dropout(x), blocks, first)
-
-    def _over(self, x: Tensor, blocks: Any, first: Any = None, sources: OptTensor = None) -> Tensor:
-        """All layers, on a block each. The first block's edges read `sources`, or else `x`."""
+        x = self.input_dropout(x)
         for i, (conv, block) in enumerate(zip(self.convs, blocks, strict=True)):
-            x_src = x if i or sources is None else sources
-            fused = first if first and i == 0 else fused_layer(conv, x_src, x, block)
-            x = self._layer(i, fused.send(x_src), x, block, None, None, fused=fused)
+            fused = first if first and i == 0 else fused_layer(conv, x, x, block)
+            x = self._layer(i, fused.send(x), x, block, None, None, fused=fused)
         return x if self.head is None else self.head(x)
 
     def _rows(

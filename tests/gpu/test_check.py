@@ -28,10 +28,6 @@ KERNELS = {
         "mark_kernel": "labels",
         "assign_kernel": "sources",
     },
-    "padding": {  # After a fault in the first two, these would leave their arrays.
-        "mark_kernel": "is_new",
-        "assign_kernel": "sources",
-    },
 }
 
 

@@ -187,9 +187,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(home, deterministic, tmp_path, mo
 
 
 @pytest.mark.gpu
-def test_each_further_step_waits_once_a_hop(monkeypatch):
-    monkeypatch.setenv("PYG_SAGE_CUDA_GRAPHS", "0")
-
+def test_each_further_step_waits_once_a_hop():
     def waits(steps):
         settings = replace(NODES, epochs=1, max_steps=steps, label_inputs=True)
         return count_waits(lambda: train_nodes(graph(), settings, execution=ON_CARD), "cuda")

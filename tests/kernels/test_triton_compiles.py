@@ -24,7 +24,7 @@ sys.modules["pyg_sage"] = package = ModuleType("pyg_sage")  # Spares importing P
 package.__path__ = [sys.argv[1]]
 from pyg_sage.kernels.cuda import aggregate as sums
 from pyg_sage.kernels.cuda import epilogue, fold
-from pyg_sage.kernels.cuda import neighbors, padded, random, relabel, search
+from pyg_sage.kernels.cuda import neighbors, random, relabel, search
 
 
 def compile_only(function, grid, *args, **options):
@@ -45,7 +45,6 @@ for capability in 80, 90:
     search.find(ids, ids.int(), ids, ids)
     for fanout, replace in (15, False), (1, False), (128, True):
         neighbors.Edges(ids, ids.int(), None).draw(ids, fanout, replace, key, 0, None)
-    padded.sample(ids, ids.int(), ids % 3, ids[3:], (15, 1), [4, 64], [60, 120])
     for merge in False, True:
         table = relabel.RowTable(4)
         table.start(ids, merge)
@@ -73,4 +72,4 @@ def test_kernels_compile_for_sm_80_and_sm_90(tmp_path):
     command = [sys.executable, "-c", COMPILE, str(Path(pyg_sage.__file__).parent)]
     result = subprocess.run(command, env=env, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 62
+    assert len(result.stdout.splitlines()) == 50

@@ -16,29 +16,6 @@ from pyg_sage.kernels.cuda.runtime import power_of_2
 from pyg_sage.kernels.cuda.search import find
 
 
-@triton.jit
-def picks(
-    state: tl.tensor,
-    degree: tl.tensor,
-    lane: tl.tensor,
-    FANOUT: tl.constexpr,
-    REPLACE: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Which of its edges each row draws, one in each lane, and how many lanes count."""
-    chance = uniform(state, lane)
-    if REPLACE:
-        count = tl.where(degree > 0, FANOUT, 0).to(tl.int64)
-        pick = (chance * degree.to(tl.float64)).to(tl.int64)
-    else:  # Floyd's algorithm: a lane that repeats an earlier one takes its own last neighbour.
-        count = tl.minimum(degree, FANOUT)
-        last = degree - count + lane
-        pick = (chance * (last + 1).to(tl.float64)).to(tl.int64)
-        for j in range(FANOUT - 1):
-            settled = tl.sum(tl.where(lane == j, pick, 0), axis=1, keep_dims=True)
-            pick = tl.where((lane > j) & (pick == settled), last, pick)
-    return pick, count
-
-
 @triton.jit(do_not_specialize=["targets", "key", "row", "size"])
 def draw_kernel(
     firsts: tl.tensor,
@@ -57,7 +34,17 @@ def draw_kernel(
     i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
     lane = tl.arange(0, LANES).to(tl.int64)[None, :]
     degree = tl.load(degrees + i, mask=i < size, other=0)
-    pick, count = picks(stream(key, row + i), degree, lane, FANOUT, REPLACE)
+    chance = uniform(stream(key, row + i), lane)
+    if REPLACE:
+        count = tl.where(degree > 0, FANOUT, 0).to(tl.int64)
+        pick = (chance * degree.to(tl.float64)).to(tl.int64)
+    else:  # Floyd's algorithm: a lane that repeats an earlier one takes its own last neighbour.
+        count = tl.minimum(degree, FANOUT)
+        last = degree - count + lane
+        pick = (chance * (last + 1).to(tl.float64)).to(tl.int64)
+        for j in range(FANOUT - 1):
+            settled = tl.sum(tl.where(lane == j, pick, 0), axis=1, keep_dims=True)
+            pick = tl.where((lane > j) & (pick == settled), last, pick)
     at = tl.load(stops + i, mask=i < size, other=0) - count + lane
     first = tl.load(firsts + i, mask=i < size, other=0)
     tl.store(positions + at, first + pick, mask=lane < count)

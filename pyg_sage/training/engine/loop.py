@@ -18,11 +18,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch_geometric.data import Data
 from tqdm import tqdm
 
-from pyg_sage.kernels import switched_on
 from pyg_sage.training.engine.checkpoint import Checkpoint, Groups
 from pyg_sage.training.engine.estimate import Estimate
 from pyg_sage.training.engine.precision import precision
-from pyg_sage.training.engine.replay import Replay
 from pyg_sage.training.engine.rows import RowOptimizer
 from pyg_sage.training.model.features import is_finite
 from pyg_sage.training.model.model import Model
@@ -77,13 +75,9 @@ class Loop:
         self.estimate = estimate
         self.scored = Learner(task.model).to(self.world.device)
         self.trained = copy.deepcopy(self.scored) if self.settings.averaging else self.scored
-        self.padded = task.padded() if switched_on("PYG_SAGE_CUDA_GRAPHS") else None
-        self.replay = Replay(self.world.device)
         self.optimizer = torch.optim.Adam(
             [{"params": self.trained.weights()}],  # There may be none.
-            # A CUDA graph reads the rate from the GPU.
-            torch.zeros((), device=self.world.device) if self.padded else self.settings.lr,
-            capturable=self.padded is not None and self.world.device.type == "cuda",
+            self.settings.lr,
             weight_decay=self.settings.weight_decay,
             fused=self.world.device.type in ("cpu", "cuda"),
         )
@@ -125,7 +119,7 @@ class Loop:
         order = torch.Generator().manual_seed(_seed(record.seed, record.epochs, 0))
         total, first = torch.zeros((), device=world.device), record.steps
         learner.train()
-        batches: Iterator[Any] = self.padded.requests(order) if self.padded else task.feed(order)
+        batches = task.feed(order)
         for batch in self.estimate.watch(batches, task, record) if self.estimate else batches:
             total += self._step(learner, batch)
             bar.update()
@@ -135,33 +129,23 @@ class Loop:
             raise self._diverged(f"the loss became {mean}")
         return mean
 
-    def _step(self, learner: torch.nn.Module, batch: Any) -> Tensor:
-        """`batch` is only a request, if the batches are padded."""
-        rows, padded, lr = self.rows, self.padded, self._learning_rate()
+    def _step(self, learner: torch.nn.Module, batch: Data) -> Tensor:
+        settings, rows, device = self.settings, self.rows, self.world.device
         ids = None if rows is None else rows.read(batch.get("n_id"))
-        if padded is None:
-            self.optimizer.param_groups[0]["lr"] = lr
-            loss = self._descend(learner, batch, ids)
-        else:
-            self.optimizer.param_groups[0]["lr"].fill_(lr)
-            loss = self.replay(lambda request: self._descend(learner, padded.batch(request)), batch)
+        with precision(settings.precision, device):
+            loss = learner(self.task, batch, ids)
+        with precision(settings.precision, device, backward=True):
+            loss.backward()
+        self.optimizer.param_groups[0]["lr"] = lr = self._learning_rate()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
         self.record.steps += 1
         # A young average forgets faster, or it would stay at the initial weights.
-        decay = min(self.settings.averaging, self.record.steps / (self.record.steps + 9))
+        decay = min(settings.averaging, self.record.steps / (self.record.steps + 9))
         if rows is not None and ids is not None and ids.grad is not None:
             rows.step(batch.get("n_id"), ids.grad, lr, decay)
         if decay and (weights := self.trained.weights()):
             get_ema_multi_avg_fn(decay)(self.scored.weights(), weights, None)
-        return loss
-
-    def _descend(self, learner: torch.nn.Module, batch: Data, ids: Tensor | None = None) -> Tensor:
-        name, device = self.settings.precision, self.world.device
-        with precision(name, device):
-            loss = learner(self.task, batch, ids)
-        with precision(name, device, backward=True):
-            loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
         return loss.detach()
 
     def _diverged(self, symptom: str) -> ValueError:

@@ -21,7 +21,6 @@ from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.settings import PSEUDO_LABEL_SETTINGS, changed
 from pyg_sage.training.tasks.labels import Labels
-from pyg_sage.training.tasks.padded import PaddedBatches
 from pyg_sage.training.tasks.pseudo_labels import PseudoLabels
 from pyg_sage.training.tasks.task import Encode, Part, Task
 from pyg_sage.training.world import World
@@ -111,11 +110,6 @@ class NodeTask(Task):
             batch.y = self.labels.y[seeds[: len(items)]].to(device, non_blocking=True)
             batch.seeds = seeds.to(device, non_blocking=True)
             yield batch
-
-    def padded(self) -> PaddedBatches | None:
-        if type(self) is not NodeTask:
-            return None
-        return PaddedBatches.of(self, self.data.x, self.settings.fanouts)
 
     def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
         self.model.preprocessor.hide(batch.x, batch.n_id, batch.n_id[: batch.get("num_labelled")])

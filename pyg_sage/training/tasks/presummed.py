@@ -15,7 +15,6 @@ from pyg_sage.training import placement
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.settings import Settings, changed
 from pyg_sage.training.tasks.nodes import NodeTask
-from pyg_sage.training.tasks.padded import PaddedBatches
 from pyg_sage.training.tasks.task import Encode
 
 _MAX_BYTES = 8 << 30
@@ -61,15 +60,9 @@ class PresummedTask(NodeTask):
         )
         return NeighborLoader(summed, [*self.settings.fanouts[:-1], 0])
 
-    def padded(self) -> PaddedBatches | None:
-        assert self.presummed is not None
-        return PaddedBatches.of(self, self.presummed, (*self.settings.fanouts[:-1], 0))
-
     def forward(self, net: SAGENet, batch: Data, encode: Encode = None) -> Tensor:
         edges: tuple[Any, Any] = batch.edge_index, batch.get("edge_weight")
         x, first = net._prepare(batch.x, *edges), PresummedLayer(net.convs[0])
-        if "blocks" in batch:
-            return net._over(x, batch.blocks, first).float()
         return net._fused(
             x, *edges, None, batch.num_sampled_nodes, batch.num_sampled_edges, first
         ).float()

@@ -17,7 +17,6 @@ from pyg_sage.training.metrics import Metric
 from pyg_sage.training.model.model import Model
 from pyg_sage.training.model.pipeline import encoded
 from pyg_sage.training.settings import Settings
-from pyg_sage.training.tasks.padded import PaddedBatches
 from pyg_sage.training.world import World
 
 Part = Literal["valid", "test"]
@@ -72,10 +71,6 @@ class Task(ABC):
         """An epoch's batches, on the model's device."""
         return placement.feed(self.batches(order), self.world.device)
 
-    def padded(self) -> PaddedBatches | None:
-        """The same batches in fixed shapes, where a CUDA graph can hold a step."""
-        return None
-
     def infer(self, data: Any) -> Tensor:
         """The output on one of this task's graphs."""
         inputs = encoded(self.model.encoder, data)
@@ -113,9 +108,6 @@ class Task(ABC):
         """The seeds' outputs, or every node's if the batch is the whole graph."""
         counts = batch.get("num_sampled_nodes"), batch.get("num_sampled_edges")
         x = batch.x if encode is None else encode(batch.x)
-        if "blocks" in batch:
-            x = net.input_dropout(net._prepare(x, None, None))
-            return net._over(x, batch.blocks, sources=batch.get("sources")).float()
         edges = batch.edge_index
         if "block" in batch and all(map(can_bypass, net.convs)):
             edges = batch.block
