@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pyg_sage.graph.block import Block
 from pyg_sage.graph.sparse import take_rows
+from pyg_sage.kernels.cpu.matmul import without_autocast
 from pyg_sage.kernels.pool import empty
 from pyg_sage.nn._fused.dense import dense
 from pyg_sage.nn._fused.layer import finished
@@ -52,7 +53,7 @@ class PresummedLayer:
     def __init__(self, conv: Any) -> None:
         self.conv = conv
         neighbor_weight, root_weight = conv.W.weight.tensor_split([conv.aggr_channels], 1)
-        with torch.autocast(root_weight.device.type, enabled=False):
+        with without_autocast(root_weight.device.type):
             folded = neighbor_weight.mm(conv.Q.weight), neighbor_weight.mv(conv.Q.bias)
         matrix = torch.cat([folded[0], root_weight, folded[1][:, None]], 1)
         self.matrix = F.pad(matrix, (0, presummed_width(root_weight.size(1)) - matrix.size(1)))

@@ -119,7 +119,6 @@ def simulate(monkeypatch):
         "get_per_process_memory_fraction": 1.0,
         "memory_reserved": 0,
         "memory_allocated": 0,
-        "is_current_stream_capturing": False,
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)

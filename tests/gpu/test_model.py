@@ -203,7 +203,6 @@ def test_a_step_reads_no_value_and_meets_no_host_tensor(options, triton, monkeyp
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda tensor: not tensor.is_cpu))
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(conv, "can_fuse", lambda conv: True)
     monkeypatch.setattr(autograd, "runs_triton", lambda *_: triton)
     if triton:

@@ -16,6 +16,7 @@ from pyg_sage.graph.block import Block
 from pyg_sage.graph.pair_keys import distinct, pack, unpack
 from pyg_sage.graph.sides import across, user_first
 from pyg_sage.graph.transforms import without_edges
+from pyg_sage.kernels.cpu.matmul import without_autocast
 from pyg_sage.nn import link_bce_loss, link_softmax_loss
 from pyg_sage.nn.decoders import Decoder, DotDecoder
 from pyg_sage.nn.ranking import neighbors
@@ -253,7 +254,7 @@ class LinkTask(HeldOutTask):
         block = batch.blocks["positives"]
         degree = self._out_degree[batch.n_id[rows] if "n_id" in batch else rows]
         chance = batch.get("neg_chance", out.new_full(negatives.shape[1:], 1 / negatives.size(1)))
-        with torch.autocast(out.device.type, enabled=False):
+        with without_autocast(out.device.type):
             scored = decoder.query(out.index_select(0, rows)) / s.temperature, out, block, negatives
             if s.loss == "multinomial":
                 return multinomial_loss(*scored, chance, degree.float() ** -s.user_power)

@@ -13,7 +13,7 @@ from pyg_sage.nn.presummed import PresummedLayer, presum, presummed_width
 from pyg_sage.sampling import NeighborLoader
 from pyg_sage.training import placement
 from pyg_sage.training.model.model import Model
-from pyg_sage.training.settings import Settings, changed
+from pyg_sage.training.settings import changed
 from pyg_sage.training.tasks.nodes import NodeTask
 from pyg_sage.training.tasks.task import Encode
 
@@ -22,8 +22,11 @@ _MAX_BYTES = 8 << 30
 _OBSTACLES = "input_dropout", "label_inputs", "id_embeddings", "project", "q_act"
 
 
-def obstacle(settings: Settings, x: Tensor) -> str | None:
+def model_obstacle(model: Model, x: Tensor) -> str | None:
     """What keeps the neighbours of these network inputs from being summed once, if anything."""
+    if model.shape.own_network or not all(map(can_bypass, model.net.convs)):
+        return "a network or hooks of your own"
+    settings = model.settings
     names = changed(settings, _OBSTACLES) + ["aggr"] * (settings.aggr == "max")
     names += ["state_dropout"] * bool(settings.state_dropout and settings.positions)
     if names:
@@ -33,13 +36,6 @@ def obstacle(settings: Settings, x: Tensor) -> str | None:
     if _table_bytes(x) > _MAX_BYTES:
         return f"features whose sums would take {_table_bytes(x) / 2**30:.0f} GiB"
     return None
-
-
-def model_obstacle(model: Model, x: Tensor) -> str | None:
-    """The same, for a model that has been built."""
-    if model.shape.own_network or not all(map(can_bypass, model.net.convs)):
-        return "a network or hooks of your own"
-    return obstacle(model.settings, x)
 
 
 def _table_bytes(x: Tensor) -> int:
